@@ -1,0 +1,1 @@
+"""Callboard: an agent runtime for work that must not be lost."""

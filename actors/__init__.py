@@ -1,0 +1,1 @@
+"""The agent: sessions, model calls and tool calls."""

@@ -1,0 +1,1 @@
+"""The providers and consumers of the seams. Bundles name them by string."""

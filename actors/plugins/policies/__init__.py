@@ -1,0 +1,1 @@
+"""Listeners that decide: what may run, and what is tried again."""

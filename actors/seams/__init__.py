@@ -1,0 +1,1 @@
+"""What plugins provide, consume and listen to."""

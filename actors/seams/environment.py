@@ -1,0 +1,25 @@
+"""What a runtime is told about the process it runs in."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+import attrs
+
+from callboard.storage.events import Owner
+
+
+@attrs.frozen
+class Environment:
+    home: Path
+    variables: Mapping[str, str]
+    owner: Owner
+    """The kind of process. Only a daemon's turns are continued after it has died."""
+
+
+class Credentials(Protocol):
+    def get(self, name: str) -> str | None:
+        """A secret such as `DEEPSEEK_API_KEY`, as it is now. What was once returned is kept out of the log."""
+
+    def advice(self, name: str) -> str:
+        """One line on how to set it."""

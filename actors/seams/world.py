@@ -1,0 +1,92 @@
+"""The seam to wherever a session's files and commands are. Each method is one round trip."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import attrs
+
+from callboard.storage.events import Image, Permission
+
+
+class WorldError(Exception):
+    """Something could not be done. The message tells the model how to do better."""
+
+    def __init__(self, message: str, denied: bool = False) -> None:
+        super().__init__(message)
+        self.denied = denied
+
+
+@attrs.frozen
+class Place:
+    session: str
+    cwd: str
+    permission: Permission
+
+
+@attrs.frozen
+class Page:
+    path: str
+    """Absolute, with links resolved."""
+    stamp: str
+    """Changes when the file does."""
+    text: str
+    """Numbered lines and how to read on, or what kind of file this is."""
+    image: Image | None = None
+
+
+@attrs.frozen
+class Change:
+    path: str
+    stamp: str
+    diff: str
+    created: bool
+    replacements: int
+
+
+@attrs.frozen
+class Exit:
+    output: str
+    """Both streams as they came. If there was too much: the head, the tail and where the rest is."""
+    code: int
+    """Negative for a signal."""
+    timed_out: bool
+    notes: tuple[str, ...] = ()
+    """What else the model should know, such as what the sandbox undid."""
+
+
+OnOutput = Callable[[str], Awaitable[None]]
+
+
+class Workspace(Protocol):
+    """The world as one session may use it. Relative paths start at its folder. Methods raise WorldError."""
+
+    async def read(self, path: str) -> str:
+        """The whole of a text file."""
+
+    async def page(self, path: str, offset: int | None, limit: int | None) -> Page: ...
+
+    async def write(self, path: str, content: str, *, seen: dict[str, str], token: str | None) -> Change:
+        """Create a file, or replace one whose stamp is in `seen`, by path. It is never left half written.
+
+        Asking again with the same `token` settles an attempt whose outcome was lost: the change is made once.
+        With no token nothing is changed, and the answer is a preview.
+        """
+
+    async def edit(
+        self, path: str, old: str, new: str, replace_all: bool, *, seen: dict[str, str], token: str | None
+    ) -> Change:
+        """Replace text in a file, on the same terms as `write`."""
+
+    async def glob(self, pattern: str, path: str | None) -> str: ...
+
+    async def grep(self, pattern: str, path: str | None, include: str | None) -> str: ...
+
+    async def run(self, command: str, timeout_s: float | None, on_output: OnOutput, name: str) -> Exit:
+        """Run a shell command. When this returns or is cancelled, every process that it started is gone."""
+
+
+class World(Protocol):
+    async def folder(self, path: str) -> str:
+        """The real path of a folder that can be a workspace."""
+
+    def enter(self, place: Place) -> Workspace: ...

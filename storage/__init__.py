@@ -1,0 +1,1 @@
+"""Facts: the event log and what is read from it. The only importer of apsw."""

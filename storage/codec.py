@@ -1,0 +1,137 @@
+"""The one strict converter between attrs classes and JSON."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+
+import attrs
+import cattrs
+import orjson
+from cattrs.cols import homogenous_tuple_structure_factory, list_structure_factory
+from cattrs.errors import ForbiddenExtraKeysError
+from cattrs.gen import make_dict_structure_fn
+
+from callboard.storage.events import TYPES, Event, Foreign
+from callboard.supervisor.refusal import Refused
+
+T = TypeVar("T")
+_Hook = Callable[[Any, Any], Any]
+
+converter = cattrs.Converter(forbid_extra_keys=True)
+
+
+def _only(what: str, *kinds: type, then: _Hook = lambda value, _: value) -> _Hook:
+    """Left to itself cattrs makes "None" of null, true of "false", and a list of letters of a string."""
+
+    def hook(value: Any, kind: Any) -> Any:
+        if type(value) not in kinds:
+            raise ValueError(f"expected {what}, not {_shown(value)}")
+        return then(value, kind)
+
+    return hook
+
+
+def _shown(value: object) -> str:
+    return orjson.dumps(value, default=str).decode()[:60]
+
+
+def _one_of(value: Any, kind: Any) -> Any:
+    if value not in get_args(kind):
+        raise ValueError(f"expected one of {', '.join(get_args(kind))}, not {_shown(value)}")
+    return value
+
+
+def _is_mapping(kind: Any) -> bool:
+    return get_origin(kind) is dict and get_args(kind) == (str, Any)
+
+
+converter.register_structure_hook(str, _only("a string", str))
+converter.register_structure_hook(int, _only("an integer", int))
+converter.register_structure_hook(bool, _only("true or false", bool))
+converter.register_structure_hook(float, _only("a number", int, float, then=lambda value, _: float(value)))
+converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _one_of)
+converter.register_structure_hook_func(_is_mapping, _only("an object", dict))
+converter.register_unstructure_hook_func(_is_mapping, lambda value: value)
+converter.register_structure_hook_factory(
+    lambda kind: get_origin(kind) is list,
+    lambda kind: _only("a list", list, then=list_structure_factory(kind, converter)),
+)
+converter.register_structure_hook_factory(
+    lambda kind: get_origin(kind) is tuple and get_args(kind)[-1] is ...,
+    lambda kind: _only("a list", list, tuple, then=homogenous_tuple_structure_factory(kind, converter)),
+)
+converter.register_structure_hook_factory(
+    attrs.has, lambda kind: _only("an object", dict, then=make_dict_structure_fn(kind, converter))
+)
+
+
+def structure(data: object, kind: type[T]) -> T:
+    """Build `kind` from plain data, or refuse with a message that names each bad field."""
+    try:
+        return converter.structure(data, kind)
+    except (cattrs.BaseValidationError, ValueError) as error:
+        lines = (line.rpartition(" @ $") for line in cattrs.transform_error(error, format_exception=_explain))
+        problems = [f"{path.lstrip('.')}: {what}" if path else what for what, _, path in lines]
+        raise Refused("invalid", "; ".join(problems)) from None
+
+
+def _explain(error: BaseException, _: object) -> str:
+    if isinstance(error, ForbiddenExtraKeysError):
+        names = list(attrs.fields_dict(error.cl))
+        return ", ".join(f"unknown field {name!r}{nearest(name, names)}" for name in sorted(error.extra_fields))
+    return "required" if isinstance(error, KeyError) else str(error.args[0] if error.args else error)
+
+
+def nearest(name: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(name, known, 1)
+    return f" (did you mean {close[0]!r}?)" if close else f" (known: {', '.join(known) or 'none'})"
+
+
+_ESCAPE = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.", re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Read JSON from outside, or raise ValueError. Half a surrogate pair, which nothing can store, becomes U+FFFD."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        text = clean(text) if isinstance(text, str) else text.decode(errors="replace")
+        return orjson.loads(_ESCAPE.sub(lambda found: "\\ufffd" if found[1] else found[0], text))
+
+
+def clean(value: T) -> T:
+    """Plain data, with U+FFFD for each lone surrogate."""
+    if isinstance(value, str):
+        return cast(T, _SURROGATE.sub("\ufffd", value))
+    if isinstance(value, dict):
+        return cast(T, {clean(key): clean(item) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return cast(T, [clean(item) for item in value])
+    return value
+
+
+def dumps(value: object) -> bytes:
+    plain = converter.unstructure(value)
+    try:
+        return orjson.dumps(plain)
+    except orjson.JSONEncodeError:
+        return orjson.dumps(clean(plain))
+
+
+def decode(name: str, data: bytes) -> Event:
+    plain = orjson.loads(data)
+    return structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
+
+
+def seal(event: Event, secrets: Mapping[bytes, bytes]) -> tuple[Event, bytes]:
+    """An event's bytes with each secret replaced, and the event as a reader will get it from them.
+
+    Reading it back here means that nothing is stored that would be refused later, and that a live session
+    and a reloaded one hold the same values.
+    """
+    data = dumps(event)
+    for secret, mark in secrets.items():
+        data = data.replace(secret, mark)
+    return decode(event.type, data), data

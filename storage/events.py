@@ -1,0 +1,363 @@
+"""Everything that can happen in a session. These classes are the stored format and the wire format."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, TypeVar
+
+import attrs
+
+Json = dict[str, Any]
+Mode = Literal["queue", "steer", "inject"]
+Permission = Literal["read-only", "workspace-write", "full-access"]
+Owner = Literal["daemon", "run", "acp"]
+Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
+Reason = Literal["completed", "cancelled", "rejected", "max-tokens", "budget", "interrupted", "error"]
+Recovery = Literal["again", "reconcile", "unknown"]
+
+
+class Event:
+    __slots__ = ()
+    type: ClassVar[str]
+
+    @property
+    def durable(self) -> bool:
+        """Whether it must reach the disk, and not just outlive the process, before anyone acts on it."""
+        return False
+
+
+class Durable(Event):
+    __slots__ = ()
+
+    @property
+    def durable(self) -> bool:
+        return True
+
+
+TYPES: dict[str, type[Event]] = {}
+E = TypeVar("E", bound=type[Event])
+
+
+def event(name: str) -> Callable[[E], E]:
+    def register(cls: E) -> E:
+        cls.type = name
+        TYPES[name] = cls
+        return cls
+
+    return register
+
+
+# Values that events carry
+
+
+@attrs.frozen
+class Usage:
+    """Tokens, in four disjoint buckets."""
+
+    uncached_input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+@attrs.frozen
+class Problem:
+    code: str
+    message: str
+
+
+@attrs.frozen
+class Image:
+    media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"]
+    data: str
+    """Base64."""
+
+
+@attrs.frozen
+class ToolSchema:
+    name: str
+    description: str
+    parameters: Json
+
+
+@attrs.frozen
+class Result:
+    """What came of a tool call."""
+
+    text: str
+    status: Status = "ok"
+    images: tuple[Image, ...] = ()
+    details: Json = attrs.Factory(dict)
+    """For surfaces and plugins, such as a diff. The model does not see it."""
+
+
+# The session and its inbox
+
+
+@event("session/settings")
+@attrs.frozen
+class Settings(Event):
+    """The first event, and again after each change. A new model takes over at the next turn."""
+
+    cwd: str
+    model: str
+    permission: Permission
+
+
+@event("inbox/add")
+@attrs.frozen
+class Input(Durable):
+    input: str
+    text: str
+    mode: Mode
+    owner: Owner
+    key: str | None = None
+    images: tuple[Image, ...] = ()
+
+
+@event("inbox/remove")
+@attrs.frozen
+class Withdrawal(Durable):
+    """These inputs will not run."""
+
+    inputs: tuple[str, ...]
+
+
+# Turns and steps
+
+
+@event("turn/start")
+@attrs.frozen
+class TurnStart(Event):
+    turn: int
+    owner: Owner
+    inputs: tuple[str, ...]
+
+
+@event("turn/cancel")
+@attrs.frozen
+class TurnCancel(Event):
+    """The turn is ending. It will not be resumed."""
+
+
+@event("turn/resume")
+@attrs.frozen
+class TurnResume(Event):
+    """The turn was picked up after a crash or a restart."""
+
+
+@event("turn/end")
+@attrs.frozen
+class TurnEnd(Durable):
+    turn: int
+    reason: Reason
+    error: Problem | None = None
+
+
+@event("step/start")
+@attrs.frozen
+class StepStart(Event):
+    step: int
+    inputs: tuple[str, ...]
+
+
+@event("step/retry")
+@attrs.frozen
+class StepRetry(Event):
+    """The model call failed, and is tried again at `at`, in seconds since the epoch."""
+
+    error: Problem
+    delay_s: float
+    at: float
+
+
+@event("step/end")
+@attrs.frozen
+class StepEnd(Event):
+    step: int
+
+
+# What the model is given. Each of the first three stands until the next of its type.
+
+
+@event("request/model")
+@attrs.frozen
+class ModelChoice(Event):
+    provider: str
+    name: str
+    max_tokens: int | None = None
+    effort: str | None = None
+    """How hard to reason, in the vendor's words; `none` turns it off."""
+    images: bool = False
+    """Whether the model takes images."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.provider}/{self.name}"
+
+
+@event("request/system")
+@attrs.frozen
+class SystemPrompt(Event):
+    text: str
+
+
+@event("request/tools")
+@attrs.frozen
+class ToolSet(Event):
+    tools: tuple[ToolSchema, ...]
+
+
+@event("user/message")
+@attrs.frozen
+class UserMessage(Event):
+    text: str
+    input: str | None = None
+    images: tuple[Image, ...] = ()
+
+
+# What the model says
+
+
+@event("assistant/chunk")
+@attrs.frozen
+class Chunk(Event):
+    kind: Literal["text", "reasoning", "tool-call"]
+    text: str
+
+
+@event("assistant/usage")
+@attrs.frozen
+class UsageReport(Event):
+    """The running total of the attempt in flight. `assistant/message` repeats the last one."""
+
+    usage: Usage
+
+
+@event("tool/call")
+@attrs.frozen
+class ToolCall(Event):
+    call: str
+    name: str
+    arguments: Json
+    malformed: str | None = None
+    """Why the arguments could not be read. They are then empty."""
+
+
+@event("assistant/message")
+@attrs.frozen
+class AssistantMessage(Event):
+    text: str
+    reasoning: str
+    tool_calls: tuple[ToolCall, ...]
+    usage: Usage | None
+    interrupted: bool
+    model: str
+    replay: Json | None = None
+    """What its vendor wants back unchanged, such as signed reasoning. It goes to no other model."""
+
+
+# Tool calls
+
+
+@event("approval/asked")
+@attrs.frozen
+class ApprovalAsked(Event):
+    approval: str
+    call: str
+    name: str
+    arguments: Json
+    reason: str
+    preview: str
+    """The whole command, or the diff."""
+    rule: str | None = None
+    """What an answer with `remember` allows for the rest of the session."""
+
+
+@event("approval/answered")
+@attrs.frozen
+class ApprovalAnswered(Durable):
+    approval: str
+    allow: bool
+    rule: str | None = None
+    """Set if the answer is to be remembered."""
+    message: str = ""
+
+
+@event("tool/start")
+@attrs.frozen
+class ToolStart(Event):
+    """The call has begun. `recovery` says what becomes of it if its outcome is lost."""
+
+    call: str
+    recovery: Recovery
+
+    @property
+    def durable(self) -> bool:
+        return self.recovery != "again"
+
+
+@event("tool/output")
+@attrs.frozen
+class ToolOutput(Event):
+    call: str
+    text: str
+
+
+@event("tool/held")
+@attrs.frozen
+class ToolHeld(Event):
+    """A call ended before an earlier one. Its `tool/result` waits its turn."""
+
+    call: str
+    result: Result
+
+
+@event("tool/result")
+@attrs.frozen
+class ToolResult(Event):
+    call: str
+    text: str
+    status: Status
+    images: tuple[Image, ...] = ()
+    details: Json = attrs.Factory(dict)
+
+
+# Work that goes on between turns
+
+
+@event("job/start")
+@attrs.frozen
+class JobStart(Durable):
+    job: str
+    title: str
+    owner: Owner
+
+
+@event("job/end")
+@attrs.frozen
+class JobEnd(Event):
+    job: str
+    status: Status
+    text: str
+
+
+# Only read, never written
+
+
+@event("log/damaged")
+@attrs.frozen
+class Damaged(Event):
+    """Stands in for a row that fails its checksum."""
+
+    was: str
+
+
+@attrs.frozen
+class Foreign(Event):
+    """An event of a type that no loaded code knows."""
+
+    name: str
+    data: Json
+
+
+PROGRESS = (Chunk, UsageReport, ToolOutput)
+"""Events that a later one sums up, so that only those of the step in hand matter to a fold."""

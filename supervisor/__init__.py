@@ -1,0 +1,1 @@
+"""Lifetimes: cells, services, hooks and composition. Knows nothing of models."""

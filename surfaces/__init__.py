@@ -1,0 +1,1 @@
+"""Ways in. None holds agent logic."""
