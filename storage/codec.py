@@ -43,22 +43,26 @@ def _one_of(value: Any, kind: Any) -> Any:
 
 
 def _is_mapping(kind: Any) -> bool:
-    return get_origin(kind) is dict and get_args(kind) == (str, Any)
+    return bool(kind == dict[str, Any])
+
+
+def _is(origin: object) -> Callable[[Any], bool]:
+    return lambda kind: get_origin(kind) is origin
 
 
 converter.register_structure_hook(str, _only("a string", str))
 converter.register_structure_hook(int, _only("an integer", int))
 converter.register_structure_hook(bool, _only("true or false", bool))
 converter.register_structure_hook(float, _only("a number", int, float, then=lambda value, _: float(value)))
-converter.register_structure_hook_func(lambda kind: get_origin(kind) is Literal, _one_of)
+converter.register_structure_hook_func(_is(Literal), _one_of)
 converter.register_structure_hook_func(_is_mapping, _only("an object", dict))
 converter.register_unstructure_hook_func(_is_mapping, lambda value: value)
 converter.register_structure_hook_factory(
-    lambda kind: get_origin(kind) is list,
+    _is(list),
     lambda kind: _only("a list", list, then=list_structure_factory(kind, converter)),
 )
 converter.register_structure_hook_factory(
-    lambda kind: get_origin(kind) is tuple and get_args(kind)[-1] is ...,
+    lambda kind: _is(tuple)(kind) and get_args(kind)[-1] is ...,
     lambda kind: _only("a list", list, tuple, then=homogenous_tuple_structure_factory(kind, converter)),
 )
 converter.register_structure_hook_factory(
