@@ -111,6 +111,8 @@ class Input(Durable):
     owner: Owner
     key: str | None = None
     images: tuple[Image, ...] = ()
+    origin: str = "user"
+    """Who speaks: `user`, or a part of the runtime such as `job`."""
 
 
 @event("inbox/remove")
@@ -212,6 +214,7 @@ class UserMessage(Event):
     text: str
     input: str | None = None
     images: tuple[Image, ...] = ()
+    origin: str = "user"
 
 
 # What the model says

@@ -1,0 +1,150 @@
+"""A session as plugins see it, the hooks of its loop, and the service through which surfaces reach it."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
+
+import attrs
+
+from callboard.actors.seams.models import Emitter, Failure, Reply
+from callboard.actors.state import State
+from callboard.storage.events import (
+    Event,
+    Image,
+    Input,
+    Mode,
+    ModelChoice,
+    Permission,
+    Result,
+    Settings,
+    StepRetry,
+    ToolSchema,
+    UserMessage,
+)
+from callboard.storage.rows import Summary
+from callboard.storage.transcript import Request
+from callboard.supervisor.hooks import Emit, Serial, Waterfall
+from callboard.supervisor.registry import Registry
+
+
+class View(Protocol):
+    """A plugin's own fold over a session's events, less chunks and live output. It is made with no arguments."""
+
+    def apply(self, event: Event) -> None: ...
+
+
+V = TypeVar("V", bound=View)
+
+
+class Agent(Protocol):
+    @property
+    def summary(self) -> Summary: ...
+
+    @property
+    def state(self) -> State: ...
+
+    def view(self, kind: type[V]) -> V:
+        """This session's one `kind`, up to date."""
+
+    async def send(self, text: str, mode: Mode, origin: str) -> str:
+        """Put input in the session's inbox."""
+
+    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
+        """Run `work` beyond the turn. The model is told of its result, or that it was lost."""
+
+    async def stop_job(self, job: str) -> None: ...
+
+
+@attrs.frozen
+class PreStep:
+    agent: Agent
+    messages: tuple[UserMessage, ...]
+
+
+@attrs.frozen
+class Reject:
+    reason: str
+
+
+@attrs.frozen
+class Setup:
+    """All of a request but its messages. Whatever differs from the last request is logged."""
+
+    agent: Agent
+    model: ModelChoice
+    system: str
+    tools: tuple[ToolSchema, ...]
+
+
+@attrs.frozen
+class Stream:
+    agent: Agent
+    request: Request
+    emit: Emitter
+
+
+@attrs.frozen
+class RequestError:
+    agent: Agent
+    failure: Failure
+    retries: tuple[StepRetry, ...]
+    """Those that this step has had already."""
+
+
+@attrs.frozen
+class Retry:
+    delay_s: float
+
+
+PRE_STEP = Waterfall[PreStep, PreStep | Reject]("agent/pre-step", PreStep | Reject)
+REQUEST = Waterfall[Setup, Setup]("agent/request", Setup)
+STREAM = Waterfall[Stream, Reply | Failure]("llm/stream", Reply | Failure)
+REQUEST_ERROR = Waterfall[RequestError, Retry | None]("agent/request-error", Retry | None)
+TURN_STOPPING = Serial[Agent]("agent/turn-stopping")
+"""A listener that sends a steer keeps the turn going."""
+STATUS = Emit[Summary]("agent/status")
+
+
+class Prompt(Registry[Callable[[Agent], str]]):
+    """The sections of the system prompt, in order of name. Keep them steady: a change empties the provider's cache."""
+
+    def render(self, agent: Agent) -> str:
+        texts = []
+        for name, section in self.items():
+            try:
+                texts.append(section(agent).strip())
+            except Exception:
+                logging.getLogger("callboard").exception("The prompt section %r failed", name)
+        return "\n\n".join(filter(None, texts))
+
+
+@attrs.frozen
+class Cancelled:
+    turn: int | None
+    """The turn that was hit, if any."""
+    withdrawn: tuple[Input, ...] = ()
+
+
+class Sessions(Protocol):
+    """The loop. Methods raise Refused."""
+
+    async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str: ...
+
+    async def open(self, session: str) -> None:
+        """If its owner died with work in hand, settle or continue that work."""
+
+    async def configure(self, session: str, model: str | None = None, permission: Permission | None = None) -> Settings:
+        """The model changes at the next turn, the permission at the next tool call."""
+
+    async def prompt(
+        self, session: str, text: str, mode: Mode = "queue", key: str | None = None, images: tuple[Image, ...] = ()
+    ) -> str:
+        """Return the input's id once it is on disk."""
+
+    async def cancel(
+        self, session: str, keep_queue: bool = False, turn: int | None = None, call: str | None = None
+    ) -> Cancelled:
+        """Return once the turn, or just this call of it, has stopped and the log says so."""
+
+    async def answer(self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "") -> bool:
+        """Return whether the call was allowed, which is up to whoever answered first."""

@@ -1,0 +1,180 @@
+"""Tools, and the hooks around each call of one."""
+
+import enum
+import inspect
+import re
+import types
+import typing
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+import attrs
+
+from callboard.actors.seams.agent import Agent
+from callboard.actors.seams.world import Change, OnOutput, Workspace
+from callboard.storage.events import Json, Recovery, Result, ToolSchema
+from callboard.supervisor.hooks import Emit, Waterfall
+from callboard.supervisor.refusal import Refused
+from callboard.supervisor.registry import Registry
+
+A = TypeVar("A")
+NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+
+class Effect(enum.Enum):
+    READS = "reads"
+    """Changes nothing. It runs beside other calls, and again after a crash."""
+    WORLD = "world"
+    """Changes things only through `call.world`, which holds it to the session's permission."""
+    ANYTHING = "anything"
+    """May reach beyond the world, so a read-only session asks first."""
+
+
+@attrs.frozen
+class Call:
+    id: str
+    tool: "Tool"
+    args: Any
+    """An instance of the tool's argument class."""
+    agent: Agent
+    world: Workspace
+    output: OnOutput
+    """Shows text to watchers now. It is what the model gets if the call is cut short."""
+
+
+Function = Callable[[A, Call], Awaitable[str | Result]]
+
+
+@attrs.frozen
+class Tool:
+    schema: ToolSchema
+    arguments: type
+    run: Function[Any]
+    effect: Effect
+    parallel: bool
+    reconcile: Function[Any] | None
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @property
+    def recovery(self) -> Recovery:
+        return "again" if self.effect is Effect.READS else "reconcile" if self.reconcile else "unknown"
+
+
+class Tools(Registry[Tool]):
+    def register(
+        self,
+        arguments: type[A],
+        *,
+        effect: Effect = Effect.ANYTHING,
+        parallel: bool | None = None,
+        reconcile: Function[A] | None = None,
+    ) -> Callable[[Function[A]], Function[A]]:
+        """Offer the decorated function under its own name, described by the docstring of `arguments`.
+
+        A call that is not `parallel` waits for those before it and holds up those after it. If a crash loses the
+        outcome of a call that changes things, `reconcile` is called in its place to find out or finish; without
+        one, the model is told that the outcome is unknown.
+        """
+
+        def register(function: Function[A]) -> Function[A]:
+            name = function.__name__
+            if not NAME.fullmatch(name):
+                raise Refused("config", f"No provider takes a tool named {name!r}.")
+            schema = ToolSchema(name, inspect.cleandoc(arguments.__doc__ or name), json_schema(arguments))
+            beside = effect is Effect.READS if parallel is None else parallel
+            self.add(name, Tool(schema, arguments, function, effect, beside, reconcile))
+            return function
+
+        return register
+
+    def parallel(self, name: str) -> bool:
+        return name not in self or self[name].parallel
+
+
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+def json_schema(kind: Any) -> Json:
+    """The schema of an attrs class. `Annotated[str, "…"]` describes a field."""
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if kind in _SCALARS:
+        return {"type": _SCALARS[kind]}
+    if origin is Annotated:
+        return json_schema(parts[0]) | {"description": parts[1]}
+    if origin is Literal:
+        return {"type": _SCALARS[type(parts[0])], "enum": list(parts)}
+    if origin in (typing.Union, types.UnionType) and parts[1:] == (type(None),):
+        return json_schema(parts[0])
+    if origin in (list, tuple):
+        return {"type": "array", "items": json_schema(parts[0])}
+    if origin is dict:
+        return {"type": "object"}
+    if attrs.has(kind):
+        hints = typing.get_type_hints(kind, include_extras=True)
+        return {
+            "type": "object",
+            "properties": {field.name: json_schema(hints[field.name]) for field in attrs.fields(kind)},
+            "required": [field.name for field in attrs.fields(kind) if field.default is attrs.NOTHING],
+            "additionalProperties": False,
+        }
+    raise Refused("config", f"A tool cannot take an argument of type {kind!r}.")
+
+
+@attrs.frozen
+class Allow:
+    pass
+
+
+@attrs.frozen
+class Deny:
+    reason: str
+
+
+@attrs.frozen
+class Ask:
+    """Wait for a person. The listeners are asked again once there is an answer, which then stands for this."""
+
+    reason: str
+    preview: str
+    rule: str | None = None
+
+
+Verdict = Allow | Deny | Ask
+
+
+@attrs.frozen
+class Finished:
+    call: Call
+    result: Result
+
+
+@attrs.frozen
+class FileAccess:
+    call: Call
+    path: str
+    write: bool
+
+
+@attrs.frozen
+class FileChanged:
+    call: Call
+    change: Change
+
+
+def _closed(row: str) -> Deny:
+    return Deny(f"The policy {row!r} failed, so the call was not run.")
+
+
+def _withheld(row: str) -> Result:
+    return Result(f"The call ran, but its result is withheld because the policy {row!r} failed.", "unknown")
+
+
+PRE_EXECUTE = Waterfall[Call, Verdict]("tools/pre-execute", Verdict, on_failure=_closed)
+EXECUTE = Waterfall[Call, Result]("tools/execute", Result)
+POST_EXECUTE = Waterfall[Finished, Result]("tools/post-execute", Result, on_failure=_withheld)
+FS_ACCESS = Waterfall[FileAccess, Allow | Deny]("fs/access", Allow | Deny, on_failure=_closed)
+"""Before a file tool touches a path."""
+FS_CHANGED = Emit[FileChanged]("fs/changed")

@@ -1,0 +1,44 @@
+"""What the children of a session work with, and how they report back."""
+
+from collections.abc import Callable
+
+import attrs
+
+from callboard.actors.journal import Journal
+from callboard.actors.seams.agent import Agent, Prompt
+from callboard.actors.seams.models import Link, Models, Provider
+from callboard.actors.seams.tools import Tools
+from callboard.actors.seams.world import World
+from callboard.actors.state import State
+from callboard.storage.events import Event, Owner
+from callboard.storage.log import Log
+from callboard.supervisor.compose import Tree
+from callboard.supervisor.hooks import Hooks
+
+Report = Callable[[State], list[Event]]
+"""A child's result: the events that it amounts to, in whatever state the session is in when it gets there."""
+
+
+@attrs.frozen
+class Services:
+    tree: Tree
+    log: Log
+    hooks: Hooks
+    models: Models
+    tools: Tools
+    prompt: Prompt
+    world: World
+    owner: Owner
+
+
+@attrs.frozen
+class Stage:
+    services: Services
+    agent: Agent
+    journal: Journal
+    links: dict[Provider, Link]
+
+    async def ready(self) -> None:
+        """Every child begins here: its intent is committed, and no tool or policy is missing."""
+        await self.journal.flushed()
+        await self.services.tree.settled()

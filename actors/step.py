@@ -1,0 +1,35 @@
+"""The children of a session that run the hooks between steps."""
+
+from callboard.actors.seams.agent import PRE_STEP, TURN_STOPPING, PreStep, Reject
+from callboard.actors.stage import Report, Stage
+from callboard.actors.state import State
+from callboard.actors.turn import Finish, decide, settle
+from callboard.storage.events import Event, Input, Problem, StepStart, UserMessage, Withdrawal
+
+
+async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
+    async def accept(step: PreStep) -> PreStep:
+        return step
+
+    await stage.ready()
+    offered = tuple(UserMessage(it.text, it.input, it.images, it.origin) for it in inputs)
+    verdict = await stage.services.hooks.waterfall(PRE_STEP, PreStep(stage.agent, offered), accept)
+    taken = tuple(it.input for it in inputs)
+
+    def report(state: State) -> list[Event]:
+        assert state.turn
+        dropped: list[Event] = [Withdrawal(taken)] if taken else []
+        if state.turn.cancelled:
+            return []
+        if isinstance(verdict, Reject):
+            return settle(state, "rejected", Problem("REJECTED", verdict.reason), *dropped)
+        messages = [it for it in verdict.messages if it.text.strip() or it.images]
+        return [StepStart(state.turn.steps + 1, taken), *messages] if messages or state.turn.owed else dropped
+
+    return report
+
+
+async def finish_turn(stage: Stage) -> Report:
+    await stage.ready()
+    await stage.services.hooks.serial(TURN_STOPPING, stage.agent)
+    return lambda state: settle(state, "completed") if decide(state, stage.services.owner) == Finish() else []

@@ -1,0 +1,118 @@
+"""The actor for one tool call: read its arguments, ask the policies, commit that it begins, run it."""
+
+import logging
+import secrets
+
+import attrs
+import trio
+
+from callboard.actors.seams.tools import EXECUTE, POST_EXECUTE, PRE_EXECUTE, Allow, Ask, Call, Deny, Finished, Tool
+from callboard.actors.seams.world import Place, WorldError
+from callboard.actors.stage import Report, Stage
+from callboard.actors.state import Pending
+from callboard.actors.turn import cut_short, finish
+from callboard.storage.codec import dumps, nearest, parse_json, structure
+from callboard.storage.events import ApprovalAsked, Result, ToolCall, ToolOutput, ToolStart
+from callboard.supervisor.cell import current_cell, sole
+from callboard.supervisor.refusal import Refused
+
+logger = logging.getLogger("callboard")
+
+RESULT_LIMIT = 100_000
+"""Characters of one result. The shipped tools stay well below it by themselves."""
+
+
+async def call_tool(stage: Stage, pending: Pending) -> Report:
+    await stage.ready()
+    outcome = await _pipeline(stage, pending)
+    if isinstance(outcome, ApprovalAsked):
+        return lambda state: [] if state.turn and state.turn.cancelled else [outcome]
+    return _reporting(pending, outcome)
+
+
+def _reporting(pending: Pending, result: Result) -> Report:
+    return lambda state: [finish(state, pending.call.call, result)]
+
+
+async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
+    services, journal, asked = stage.services, stage.journal, pending.call
+    tool = services.tools.get(asked.name)
+    if pending.begun and (tool is None or tool.recovery != pending.begun):
+        return cut_short(pending, cancelled=False)
+    if tool is None:
+        return Result(f"There is no tool {asked.name!r}{nearest(asked.name, list(services.tools))}.", "error")
+    try:
+        args = _arguments(tool, asked)
+    except Refused as refusal:
+        return Result(f"{tool.name} was not run. {refusal}", "error")
+
+    async def output(text: str) -> None:
+        if (now := journal.state.pending(asked.call)) and now.begun and not now.held:
+            await journal.stream(ToolOutput(asked.call, text))
+
+    async def allow(_: Call) -> Allow:
+        return Allow()
+
+    settings = journal.state.settings
+    world = services.world.enter(Place(journal.summary.session, settings.cwd, settings.permission))
+    call = Call(asked.call, tool, args, stage.agent, world, output)
+    if pending.answer and not pending.answer.allow:
+        return Result(f"The user did not allow this call. {pending.answer.message}".strip(), "denied")
+    reconcile = tool.reconcile if pending.begun == "reconcile" else None
+    match Allow() if reconcile else await services.hooks.waterfall(PRE_EXECUTE, call, allow):
+        case Deny(reason):
+            return Result(reason, "denied")
+        case Ask(reason, preview, rule) if not pending.answer:
+            return ApprovalAsked(secrets.token_hex(8), asked.call, asked.name, asked.arguments, reason, preview, rule)
+
+    async def execute(call: Call) -> Result:
+        try:
+            result = await (reconcile or call.tool.run)(call.args, call)
+            return _storable(result if isinstance(result, Result) else Result(result))
+        except Exception as error:
+            return _failure(call, sole(error))
+
+    async def accept(finished: Finished) -> Result:
+        return finished.result
+
+    await trio.lowlevel.checkpoint_if_cancelled()
+    journal.append(ToolStart(asked.call, tool.recovery))
+    await journal.flushed()
+    result = await services.hooks.waterfall(EXECUTE, call, execute)
+    # If a cancel comes now, the model must still hear that the call happened, but not what no listener has cleared.
+    withheld = Result("It finished just as it was cancelled. Its output is lost.", result.status)
+    current_cell().result = _reporting(pending, withheld)
+    return _clipped(await services.hooks.waterfall(POST_EXECUTE, Finished(call, result), accept))
+
+
+def _arguments(tool: Tool, asked: ToolCall) -> object:
+    if asked.malformed:
+        raise Refused("invalid", asked.malformed)
+    # Models send null for what they mean to leave out.
+    optional = {field.name for field in attrs.fields(tool.arguments) if field.default is not attrs.NOTHING}
+    given = {name: value for name, value in asked.arguments.items() if value is not None or name not in optional}
+    try:
+        return structure(given, tool.arguments)
+    except Refused as refusal:
+        raise Refused("invalid", f"Bad arguments: {refusal}") from None
+
+
+def _storable(result: Result) -> Result:
+    """Find out here, where it is the tool's own error, whether the log would refuse what it returned."""
+    return structure(parse_json(dumps(result)), Result)
+
+
+def _failure(call: Call, error: BaseException) -> Result:
+    if isinstance(error, WorldError):
+        return Result(str(error), "denied" if error.denied else "error")
+    if isinstance(error, Refused):
+        return Result(error.message, "error")
+    logger.error("The tool %s failed", call.tool.name, exc_info=error)
+    return Result(f"{call.tool.name} failed: {error!r}", "error")
+
+
+def _clipped(result: Result) -> Result:
+    if (extra := len(result.text) - RESULT_LIMIT) <= 0:
+        return result
+    head, tail = result.text[: RESULT_LIMIT // 2], result.text[-RESULT_LIMIT // 2 :]
+    return attrs.evolve(result, text=f"{head}\n[… {extra} characters left out …]\n{tail}")

@@ -1,0 +1,161 @@
+"""The event log as a service: one SQLite file that every process on a home shares."""
+
+from pathlib import Path
+
+import apsw
+import attrs
+import trio
+
+from callboard.storage import database
+from callboard.storage.codec import seal
+from callboard.storage.events import Event, Owner
+from callboard.storage.follow import Cursor, Feed
+from callboard.storage.owners import DAEMON, Owners
+from callboard.storage.rows import PAGE_EVENTS, Entry, Reader, Summary
+from callboard.storage.secrets import Secrets
+from callboard.storage.writer import Pen, Write, Writer
+from callboard.supervisor.cell import Cell
+from callboard.supervisor.refusal import Refused
+from callboard.supervisor.signal import Signal
+
+POLL_S = 0.05
+"""How often to look for other processes' events, while anyone watches."""
+
+
+class Log:
+    def __init__(self, writing: apsw.Connection, reading: apsw.Connection, owners: Owners, secrets: Secrets) -> None:
+        self.reader = Reader(reading)
+        self.writer = Writer(writing, self._publish)
+        self._owners, self._secrets = owners, secrets
+        self._pens: dict[int, Pen] = {}
+        self._feeds: dict[int, Feed] = {}
+        self._watched = Signal()
+
+    # Writing
+
+    def seal(self, event: Event) -> tuple[Event, tuple[bytes, bytes]]:
+        """The event as it will be read back, and as `Write` takes it."""
+        sealed, data = seal(event, self._secrets.marks)
+        return sealed, (event.type.encode(), data)
+
+    async def create(self, summary: Summary, first: Event) -> None:
+        await self.request(Write(Pen(0, 0), [self.seal(first)[1]], summary=summary))
+
+    def claim(self, session: str) -> Pen:
+        """Become a session's one writer, until `release` or the end of this process."""
+        key = self.reader.key(session)
+        if key in self._pens or not self._owners.take(key):
+            raise Refused("busy", f"Session {session} is in use by {self._owners.holder(key)}.")
+        self._pens[key] = pen = Pen(key, self.reader.head(key))
+        self._advance(key, pen.head)
+        return pen
+
+    def release(self, pen: Pen) -> None:
+        del self._pens[pen.key]
+        self._owners.release(pen.key)
+
+    def require_room(self) -> None:
+        if trouble := self.writer.trouble:
+            raise Refused(trouble.code, trouble.message)
+
+    async def request(self, write: Write) -> None:
+        """Commit something that was asked for from outside, or refuse it and write nothing."""
+        self.require_room()
+        write.refusable = True
+        self.writer.send(write)
+        await write.pen.flushed()
+        if write.refusal:
+            raise write.refusal
+
+    # Reading
+
+    def summary(self, session: str) -> Summary:
+        return self._summaries("id = ?", self.reader.key(session))[0]
+
+    def sessions(self, limit: int, before: str | None = None) -> list[Summary]:
+        """The newest first. No event is read."""
+        if before is None:
+            return self._summaries("TRUE ORDER BY id DESC LIMIT ?", limit)
+        return self._summaries("id < ? ORDER BY id DESC LIMIT ?", self.reader.key(before), limit)
+
+    def left_by(self, owner: Owner) -> list[str]:
+        """The sessions in which a process of this kind had work in hand when it ended."""
+        return [it.session for it in self._summaries("owner = ?", owner) if it.status == "interrupted"]
+
+    def read(
+        self, session: str, after: int, after_time: float | None = None, limit: int = PAGE_EVENTS
+    ) -> tuple[list[Entry], int]:
+        """A page of events, and the head."""
+        key = self.reader.key(session)
+        self._check(key, after, after_time)
+        return self.reader.page(key, after, limit), self.reader.head(key)
+
+    def follow(self, session: str, after: int | None = None, after_time: float | None = None) -> Cursor:
+        """A cursor past `after`, or at the head. Close it when done."""
+        key = self.reader.key(session)
+        head = self.reader.head(key)
+        self._check(key, after or 0, after_time)
+        feed = self._feeds.setdefault(key, Feed(key, head))
+        feed.advance(head)
+        self._watched.notify()
+
+        def forget() -> None:
+            if not feed.cursors and self._feeds.get(key) is feed:
+                del self._feeds[key]
+
+        return Cursor(self.reader, feed, head if after is None else after, forget)
+
+    def _check(self, key: int, after: int, after_time: float | None) -> None:
+        if after == 0:
+            return
+        found = self.reader.page(key, after - 1, 1)
+        if not found or (after_time is not None and found[0].time != after_time):
+            raise Refused("stale_cursor", f"The log does not hold event {after} as you saw it. Reload from 0.")
+
+    def _summaries(self, where: str, *values: object) -> list[Summary]:
+        def abandoned(key: int) -> bool:
+            return key not in self._pens and not self._owners.held_elsewhere(key)
+
+        return [
+            attrs.evolve(summary, status="interrupted") if summary.owner and abandoned(key) else summary
+            for key, summary in self.reader.summaries(where, *values)
+        ]
+
+    def _publish(self, key: int, entries: list[Entry]) -> None:
+        if entries and (feed := self._feeds.get(key)):
+            feed.advance(entries[-1].seq, entries)
+
+    def _advance(self, key: int, head: int) -> None:
+        if feed := self._feeds.get(key):
+            feed.advance(head)
+
+    async def _follow_others(self, _: Cell) -> None:
+        seen = None
+        while True:
+            await self._watched.until(lambda: self._feeds)
+            await trio.sleep(POLL_S)
+            if (version := self.writer.version()) not in (None, seen):
+                seen = version
+                for key in self._feeds.keys() - self._pens.keys():
+                    self._advance(key, self.reader.head(key))
+
+
+async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets) -> Log:
+    """Open a home's log for as long as `cell` runs."""
+    owners = Owners(home / "owners.lock", owner)
+    cell.defer(owners.close)
+    if owner == "daemon" and not owners.take(DAEMON):
+        raise Refused("busy", f"{owners.holder(DAEMON)} already serves {home}.")
+
+    def connect(write: bool) -> apsw.Connection:
+        with owners.opening():
+            return database.connect(home / database.FILE, write=write)
+
+    writing = await trio.to_thread.run_sync(connect, True)
+    cell.defer(lambda: trio.to_thread.run_sync(writing.close))  # the last to close checkpoints
+    reading = await trio.to_thread.run_sync(connect, False)
+    cell.defer(reading.close)
+    log = Log(writing, reading, owners, secrets)
+    cell.spawn("writer", lambda _: log.writer.run())
+    cell.spawn("others", log._follow_others)
+    return log

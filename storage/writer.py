@@ -1,0 +1,208 @@
+"""The one actor in a process that writes to the log.
+
+Whatever is waiting goes into one transaction. A transaction that cannot block runs on the trio thread; one that
+needs an fsync, meets another process's lock or is due a checkpoint runs in a worker thread.
+
+When the disk is full, requests from outside are refused, since their senders can ask again. Everything else has
+happened already, so it is kept and written when there is room, and whoever depends on it waits.
+"""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+import apsw
+import attrs
+import trio
+
+from callboard.storage.database import PATIENCE_MS
+from callboard.storage.rows import SUMMARY_COLUMNS, Entry, Summary, checksum
+from callboard.supervisor.refusal import Refused
+from callboard.supervisor.signal import Signal
+
+logger = logging.getLogger("callboard")
+
+CHECKPOINT_PAGES = 4000
+RETRY_S = 0.25
+_PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
+_INSERT = "INSERT INTO events VALUES (?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
+_MARKS = ", ".join("?" * len(attrs.fields(Summary)))
+
+
+@attrs.define(eq=False)
+class Pen:
+    """The sole right to add to one session."""
+
+    key: int
+    """Zero until the session's first write has made its row."""
+    head: int
+    sent: int = 0
+    done: int = 0
+    broken: Refused | None = None
+    progress: Signal = attrs.Factory(Signal)
+
+    async def flushed(self) -> None:
+        """Wait for the commit of all that has been sent so far."""
+        sent = self.sent
+        await self.progress.until(lambda: self.done >= sent)
+        if self.broken:
+            raise self.broken
+
+
+@attrs.define(eq=False)
+class Write:
+    pen: Pen
+    events: Sequence[tuple[bytes, bytes]]
+    """Types and data."""
+    durable: bool = False
+    summary: Summary | None = None
+    refusable: bool = False
+    refusal: Refused | None = None
+
+
+_Committed = dict[Pen, tuple[int, list[Entry]]]
+
+
+class Writer:
+    def __init__(self, db: apsw.Connection, publish: Callable[[int, list[Entry]], None]) -> None:
+        self.trouble: Refused | None = None
+        """Set while there are writes that the disk will not take."""
+        self._db, self._publish = db, publish
+        self._waiting: list[Write] = []
+        self._arrived = Signal()
+        self._in_thread = False
+        self._wal_pages = self._checkpointed = 0
+        db.set_busy_timeout(0)
+        db.set_wal_hook(self._count_pages)  # also turns off SQLite's own checkpoints, which would fsync anywhere
+
+    def send(self, write: Write) -> None:
+        write.pen.sent += 1
+        self._waiting.append(write)
+        self._arrived.notify()
+
+    def version(self) -> int | None:
+        """A number that changes when another process commits; None if it cannot be had just now."""
+        with contextlib.suppress(apsw.Error):
+            return None if self._in_thread else int(self._db.execute("PRAGMA data_version").get)
+        return None
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._arrived.until(lambda: self._waiting)
+                await self._write_waiting()
+                if self.trouble:
+                    await trio.sleep(RETRY_S)
+        finally:
+            with trio.CancelScope(shield=True):
+                if self._waiting:
+                    await self._write_waiting()
+
+    async def _write_waiting(self) -> None:
+        batch = self._waiting[:]
+        kept = await self._write(batch)
+        self._waiting[: len(batch)] = kept
+        if not kept:
+            self.trouble = None
+
+    async def _write(self, batch: list[Write]) -> list[Write]:
+        """Commit these writes, and return any that must be tried again."""
+        try:
+            committed = await self._commit([write for write in batch if not write.pen.broken])
+        except _PASSING as error:
+            return self._hold(batch, error)
+        except apsw.Error as error:  # a damaged page, most likely, which is one session's misfortune
+            if len(pens := dict.fromkeys(write.pen for write in batch)) > 1:
+                with trio.CancelScope(shield=True):
+                    return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
+            batch[0].pen.broken = Refused("storage", f"The log would not take this session's events: {error}")
+            committed = {}
+        for pen, (key, entries) in committed.items():
+            pen.key, pen.head = key, pen.head + len(entries)
+            self._publish(key, entries)
+        for write in batch:
+            _finish(write)
+        return []
+
+    def _hold(self, batch: list[Write], error: apsw.Error) -> list[Write]:
+        if isinstance(error, apsw.BusyError):
+            refusal = Refused("storage", "Another program keeps the log locked. Nothing was accepted.")
+        else:
+            refusal = Refused("disk_full", f"The disk is full or failing ({error}). Nothing was accepted.")
+        for write in batch:
+            if write.refusable:
+                write.refusal = refusal
+                _finish(write)
+        if kept := [write for write in batch if not write.refusable]:
+            if not self.trouble:
+                logger.error("Work waits until the log can be written. %s", refusal)
+            self.trouble = refusal
+        return kept
+
+    async def _commit(self, batch: list[Write]) -> _Committed:
+        durable = any(write.durable for write in batch)
+        checkpoint = self._wal_pages >= self._checkpointed + CHECKPOINT_PAGES
+        # The first commit of a new WAL syncs its header.
+        if self._wal_pages and not (durable or checkpoint):
+            with contextlib.suppress(apsw.BusyError):
+                return self._transact(batch)
+        self._in_thread = True
+        try:
+            return await trio.to_thread.run_sync(self._transact_patiently, batch, durable, checkpoint)
+        finally:
+            self._in_thread = False
+
+    def _transact_patiently(self, batch: list[Write], durable: bool, checkpoint: bool) -> _Committed:
+        if checkpoint:
+            self._checkpointed = self._wal_pages  # if a reader is in the way, do not try again at once
+            with contextlib.suppress(*_PASSING):
+                self._db.wal_checkpoint()
+        self._db.set_busy_timeout(PATIENCE_MS)
+        self._db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+        try:
+            return self._transact(batch)
+        finally:
+            self._db.execute("PRAGMA synchronous = NORMAL")
+            self._db.set_busy_timeout(0)
+
+    def _transact(self, batch: list[Write]) -> _Committed:
+        db, now = self._db, round(time.time(), 6)
+        committed: _Committed = {}
+        rows = []
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            for write in batch:
+                pen = write.pen
+                key, entries = committed.get(pen) or (pen.key, [])
+                if write.summary:
+                    key = self._summarise(key, write.summary)
+                committed[pen] = key, entries
+                for name, data in write.events:
+                    entries.append(entry := Entry(pen.head + len(entries) + 1, name, now, data))
+                    rows.append((key, entry.seq, name, now, checksum(name, data), data))
+            db.executemany(_INSERT, rows)
+            db.execute("COMMIT")
+        finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
+        return committed
+
+    def _summarise(self, key: int, summary: Summary) -> int:
+        values = attrs.astuple(summary)
+        if key:
+            self._db.execute(f"UPDATE sessions SET ({SUMMARY_COLUMNS}) = ({_MARKS}) WHERE id = ?", (*values, key))
+            return key
+        self._db.execute(f"INSERT INTO sessions ({SUMMARY_COLUMNS}) VALUES ({_MARKS})", values)
+        return self._db.last_insert_rowid()
+
+    def _count_pages(self, _db: apsw.Connection, _name: str, pages: int) -> int:
+        if pages < self._wal_pages:
+            self._checkpointed = 0
+        self._wal_pages = pages
+        return apsw.SQLITE_OK
+
+
+def _finish(write: Write) -> None:
+    write.pen.done += 1
+    write.pen.progress.notify()
