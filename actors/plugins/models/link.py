@@ -1,0 +1,185 @@
+"""One session's HTTP connection to a model server, in any dialect."""
+
+import time
+from collections.abc import AsyncIterable, Callable
+from typing import cast
+
+import attrs
+import httpx
+import trio
+
+from callboard.actors.plugins.models.dialect import Dialect
+from callboard.actors.plugins.models.encoder import Encoder
+from callboard.actors.plugins.models.endpoint import Endpoint
+from callboard.actors.plugins.models.failures import classify, read_error, rejects_replay, retry_after
+from callboard.actors.plugins.models.reader import Reader
+from callboard.actors.plugins.models.replay import AFRESH
+from callboard.actors.plugins.models.sse import LONGEST_ERROR
+from callboard.actors.seams.models import Emitter, Failure, Reply
+from callboard.storage.events import Json
+from callboard.storage.transcript import Request
+from callboard.supervisor.cell import sole
+from callboard.supervisor.refusal import Refused
+from callboard.supervisor.signal import Signal
+
+LINGER_S = 0.25
+"""How long the end of the body may trail the end of the reply. Only a connection read to its end can be reused."""
+ERROR_BODY_S = 5.0
+LONGEST_MESSAGE = 600
+
+_BROKEN = (httpx.TransportError, OSError)  # httpx lets some errors of TLS through
+
+
+class HttpLink:
+    def __init__(
+        self, dialect: Dialect, locate: Callable[[], Endpoint], extra_body: Json, connect_s: float, idle_s: float
+    ) -> None:
+        self._dialect, self._locate = dialect, locate
+        self._encoder = Encoder(dialect, extra_body)
+        # httpx times each read by itself, so any byte, even of a keep-alive comment, puts the deadline off.
+        self._timeouts = {"connect": connect_s, "read": idle_s, "write": idle_s}
+        self._endpoint: Endpoint | None = None
+        self._transport: httpx.AsyncHTTPTransport | None = None
+        self._warm = False
+
+    async def stream(self, request: Request, emit: Emitter) -> Reply | Failure:
+        try:
+            endpoint = self._locate()  # each time, since a key can change while a session lives
+        except Refused as refusal:
+            return Failure("AUTH", str(refusal))
+        if endpoint != self._endpoint:
+            await self.aclose()
+            self._endpoint = endpoint
+        body = self._encoder.encode(request)
+        outcome = await self._ask(endpoint, body, emit)
+        if isinstance(outcome, Failure) and rejects_replay(outcome):
+            outcome = await self._ask_afresh(endpoint, request, body, emit) or outcome
+        return _presentable(outcome, endpoint.key) if isinstance(outcome, Failure) else outcome
+
+    async def aclose(self) -> None:
+        transport, self._transport, self._warm = self._transport, None, False
+        if transport:
+            with trio.CancelScope(shield=True):  # it closes sockets, and waits for no peer
+                await transport.aclose()
+
+    async def _ask_afresh(
+        self, endpoint: Endpoint, request: Request, refused: bytes, emit: Emitter
+    ) -> Reply | Failure | None:
+        """The server would refuse its old reasoning for ever, and the session with it. Go on without."""
+        if (body := self._encoder.encode(request, afresh=True)) == refused:
+            return None
+        outcome = await self._ask(endpoint, body, emit)
+        if isinstance(outcome, Failure):
+            return outcome
+        return attrs.evolve(outcome, replay={**(outcome.replay or {}), AFRESH: True})
+
+    async def _ask(self, endpoint: Endpoint, body: bytes, emit: Emitter) -> Reply | Failure:
+        try:
+            response = await self._send(endpoint, body)
+        except _BROKEN as error:
+            return self._broken(endpoint, error)
+        try:
+            if response.status_code != 200:
+                return await _refusal(response)
+            reader = self._dialect.reader()
+            broken = await _relay(response, reader, emit)
+            return reader.outcome(self._broken(endpoint, broken) if broken else None)
+        finally:
+            await response.aclose()
+
+    async def _send(self, endpoint: Endpoint, body: bytes) -> httpx.Response:
+        self._transport = self._transport or endpoint.open()
+        request = httpx.Request(
+            "POST", endpoint.url, headers=endpoint.headers, content=body, extensions={"timeout": self._timeouts}
+        )
+        warm, self._warm = self._warm, False
+        try:
+            response = await self._transport.handle_async_request(request)
+        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+            if not warm:
+                raise
+            # The server closed an idle connection just as we used it.
+            response = await self._transport.handle_async_request(request)
+        self._warm = True
+        return response
+
+    def _broken(self, endpoint: Endpoint, error: Exception) -> Failure:
+        if isinstance(error, httpx.ConnectTimeout):
+            return Failure("TIMEOUT", f"No connection to {endpoint.name} within {self._timeouts['connect']:g} s.")
+        if isinstance(error, httpx.TimeoutException):
+            return Failure("TIMEOUT", f"Nothing came from {endpoint.name} for {self._timeouts['read']:g} s.")
+        what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ProxyError) else "Lost"
+        return Failure("NETWORK", f"{what} {endpoint.name}: {_cause(error)}")
+
+
+def _body(response: httpx.Response) -> AsyncIterable[bytes]:
+    """Leave it by cancelling, not by `break`: it is a stack of generators that would be cleaned up late."""
+    return cast(httpx.AsyncByteStream, response.stream)
+
+
+async def _relay(response: httpx.Response, reader: Reader, emit: Emitter) -> Exception | None:
+    """Read the body and emit what it says. Gives the error that broke the connection, if one did.
+
+    httpx hands over one HTTP chunk at a time, but lets other tasks run only when it goes back to the socket.
+    So a second task that emits finds, each time it wakes, all that a read has brought.
+    """
+    changed = Signal()
+    ended = False
+    broken: Exception | None = None
+
+    async def receive() -> None:
+        nonlocal ended, broken
+        with trio.CancelScope() as scope:
+            try:
+                async for data in _body(response):
+                    reader.feed(data)
+                    if reader.over:
+                        scope.deadline = min(scope.deadline, trio.current_time() + (0 if reader.failure else LINGER_S))
+                    changed.notify()
+            except _BROKEN as error:
+                broken = error
+        reader.end()
+        ended = True
+        changed.notify()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(receive)
+            while not ended or reader.has_news:
+                await changed.until(lambda: ended or reader.has_news)
+                for item in reader.news():
+                    await emit(item)
+    except ExceptionGroup as group:  # what `emit` raises is for the caller to catch
+        error = sole(group)
+        raise error from error.__cause__
+    return broken
+
+
+async def _refusal(response: httpx.Response) -> Failure:
+    status = response.status_code
+    if 300 <= status < 400:
+        target = response.headers.get("location", "another address").partition("?")[0]
+        return Failure("BAD_REQUEST", f"HTTP {status}: redirects are not followed. Is the base URL {target}?")
+    body = bytearray()
+    with trio.move_on_after(ERROR_BODY_S) as scope:
+        try:
+            async for data in _body(response):
+                body += data[: LONGEST_ERROR - len(body)]
+                if len(body) == LONGEST_ERROR:
+                    scope.cancel()
+        except _BROKEN:
+            body = body or bytearray(b"the explanation was cut off")
+    return classify(read_error(bytes(body)), status, retry_after(response.headers, time.time()))
+
+
+def _cause(error: BaseException) -> str:
+    """The innermost words on it. The outer ones are empty, or say only that all attempts failed."""
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    return (_cause(inner) if isinstance(inner, Exception) else "") or str(error)
+
+
+def _presentable(failure: Failure, key: str | None) -> Failure:
+    """One short line that cannot drive a terminal, without the key, which some servers echo."""
+    message = failure.message.replace(key, "[redacted]") if key and len(key) >= 8 else failure.message
+    line = " ".join("".join(it if it.isprintable() else " " for it in message[:LONGEST_ERROR]).split())
+    return attrs.evolve(failure, message=line if len(line) <= LONGEST_MESSAGE else line[:LONGEST_MESSAGE] + "…")
