@@ -71,6 +71,8 @@ class _Reading:
     def __init__(self, seen: Seen, issued: Issued) -> None:
         self.seen, self.issued = seen, issued
         self.owed: list[str] = []
+        self.withheld: list[str] = []
+        """Calls since the user last spoke that came back without their reasoning."""
         self._ids: set[str] = set()
 
     def name(self, name: str) -> str:
@@ -100,6 +102,7 @@ class _Reading:
         if text:
             self.seen.user_texts.append(text)
             self.seen.results_since_user = 0
+            self.withheld.clear()
 
     def assistant(self, text: str) -> None:
         if text:
@@ -173,7 +176,7 @@ def _responses(read: _Reading, body: Any) -> None:
             case "function_call", None:
                 read.call(item["call_id"], item["name"], orjson.loads(item["arguments"]))
                 due = read.issued.get((scope(seen), item["call_id"]))
-                need(not due or due in returned, "a function call without its reasoning item")
+                read.withheld += [item["call_id"]] if due and due not in returned else []
             case "function_call_output", None:
                 read.result(item["call_id"], read.text(item["output"], "input_text", "input_image"))
             case other:
@@ -220,7 +223,7 @@ def _anthropic_assistant(read: _Reading, blocks: list[Any], prefix: str) -> None
         elif block["type"] == "tool_use":
             read.call(block["id"], block["name"], block["input"])
             due = read.issued.get((prefix, block["id"]))
-            need(not due or due in returned, "a thinking block was not returned")
+            read.withheld += [block["id"]] if due and due not in returned else []
         else:
             read.assistant(read.text([block]))
 
@@ -238,6 +241,7 @@ def check(seen: Seen, key: str | None, issued: Issued) -> None:
         read = _Reading(seen, issued)
         {"anthropic": _anthropic, "openai-responses": _responses}.get(seen.dialect, _chat)(read, body)
         read.paired()
+        need(not read.withheld, f"the reasoning that led to {read.withheld} was not returned")
         need(len(set(seen.tools)) == len(seen.tools), "duplicate tool names")
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Refusal(f"malformed request: {error!r}") from error

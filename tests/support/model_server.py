@@ -136,7 +136,8 @@ class ModelServer:
         elif say.raw is not None:
             stream = iter([say.raw, "said"])
         else:
-            stream = STREAMS[seen.dialect](say, [self._call(*call) for call in say.calls], seen, self._issued)
+            issued = {} if self.key and self.key in say.reasoning else self._issued  # no log keeps that as it was
+            stream = STREAMS[seen.dialect](say, [self._call(*call) for call in say.calls], seen, issued)
         headers = {"content-type": "application/json" if say.status else "text/event-stream"}
         headers |= {name.lower(): value for name, value in (say.headers or {}).items()}
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
