@@ -37,7 +37,11 @@ class Endpoint:
 @functools.cache
 def _tls(*, trusting: bool) -> ssl.SSLContext:
     """Loading the roots of trust takes 40 ms, and httpx would do it for each transport, even for plain HTTP."""
-    return httpx.create_ssl_context() if trusting else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.create_ssl_context() if trusting else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    except OSError as error:
+        reason = f"the trusted certificates cannot be loaded ({error}). Check SSL_CERT_FILE."
+    raise httpx.ConnectError(reason)
 
 
 def parse_url(text: str, source: str) -> httpx.URL:
