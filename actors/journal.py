@@ -40,6 +40,9 @@ class Journal:
                 self.state = apply(self.state, event)
                 self._keep(event)
             await trio.lowlevel.checkpoint()
+        if summary := self._summarise(self.state):  # only if rows were lost
+            self._log.writer.send(Write(self.pen, (), summary=summary))
+            self.summary = summary
 
     def append(self, *events: Event) -> None:
         """Add events, all or none. Whatever is appended with no `await` in between is committed together."""

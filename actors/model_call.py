@@ -73,9 +73,7 @@ async def _attempt(stage: Stage) -> Reply | Failure:
     async def send(stream: Stream) -> Reply | Failure:
         if (provider := services.models.get(stream.request.model.provider)) is None:
             return Failure("NO_PROVIDER", f"There is no provider {stream.request.model.provider!r}.")
-        if provider not in stage.links:
-            stage.links[provider] = provider.connect()
-        return await stage.links[provider].stream(stream.request, stream.emit)
+        return await stage.link(provider).stream(stream.request, stream.emit)
 
     try:
         model = services.models.choose(journal.state.turn.model)

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from callboard.actors import turn
+from callboard.actors import attachments, turn
 from callboard.actors.journal import Journal
 from callboard.actors.model_call import ask_model
 from callboard.actors.seams.agent import STATUS, Cancelled, V
-from callboard.actors.seams.models import Link, Provider
 from callboard.actors.stage import Report, Services, Stage
 from callboard.actors.state import State
 from callboard.actors.step import finish_turn, prepare_step
@@ -106,6 +105,8 @@ class Session:
                 return known
             if len(journal.state.inbox) >= INBOX_LIMIT:
                 raise Refused("overloaded", f"{INBOX_LIMIT} inputs are waiting in this session already.")
+            if images:  # here, so that a slow check cannot let later messages overtake this one
+                await trio.to_thread.run_sync(attachments.check, images)
             added = Input(f"in_{secrets.token_hex(8)}", text, mode, self._services.owner, key, images, origin)
             await journal.request(added)
             return added.input
@@ -127,10 +128,10 @@ class Session:
 
         await self.ask(start)
 
-    async def stop_job(self, job: str) -> None:
-        if child := self._jobs.get(job):
-            child.cancel()
-            await child.ended.wait()
+    async def wait_job(self, job: str, kill: bool = False) -> None:
+        if kill and job in self._jobs:
+            self._jobs[job].cancel()
+        await self._rested.until(lambda: job not in self._jobs)
 
     # What the loop's service calls
 
@@ -169,7 +170,6 @@ class Session:
 
     async def run(self, cell: Cell) -> None:
         self._cell, self._journal = cell, None
-        self._links: dict[Provider, Link] = {}
         cell.defer(self._wind_up)
         if self._pen:
             await self._load(self._pen, owner_died=False)
@@ -188,8 +188,8 @@ class Session:
     async def _wind_up(self) -> None:
         self._work, self._jobs = {}, {}
         self._rested.notify()
-        for link in self._links.values():
-            await link.aclose()
+        if self._journal:
+            await self._stage.aclose()
         if self._pen:
             with contextlib.suppress(Refused):
                 await self._pen.flushed()
@@ -224,12 +224,14 @@ class Session:
 
     async def _load(self, pen: Pen, owner_died: bool) -> None:
         log, hooks = self._services.log, self._services.hooks
-        self._journal = None
+        if self._journal:
+            self._journal = None
+            await self._stage.aclose()
         await pen.flushed()
         journal = Journal(log, pen, log.summary(self.id), lambda summary: hooks.emit(STATUS, summary))
         await journal.load()
         journal.append(*turn.recover(journal.state, owner_died))
-        self._journal, self._stage = journal, Stage(self._services, self, journal, self._links)
+        self._journal, self._stage = journal, Stage(self._services, self, journal)
 
     def _advance(self, journal: Journal) -> None:
         while not self._cancels_in_mail:

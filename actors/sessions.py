@@ -12,7 +12,7 @@ from callboard.actors.seams.agent import Cancelled, Prompt, Sessions
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import Tools
-from callboard.actors.seams.world import World, WorldError
+from callboard.actors.seams.world import Place, World, WorldError
 from callboard.actors.session import Cancel, Limits, Session
 from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
@@ -60,28 +60,26 @@ class Answers:
 class Loop:
     def __init__(self, cell: Cell, services: Services, config: Config) -> None:
         self._cell, self._services, self._config = cell, services, config
+        self.permission = config.permission
         self._live: dict[str, Session] = {}
         self._draining = False
 
     async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str:
         await self._services.tree.settled()
-        model, permission = self._services.models.usable(model), permission or self._config.permission
+        model, permission = self._services.models.usable(model), permission or self.permission
+        session, now = secrets.token_hex(8), round(time.time(), 6)
         try:
-            cwd = await self._services.world.folder(cwd)
+            cwd = await self._services.world.admit(Place(session, cwd, permission))
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
-        session, now = secrets.token_hex(8), round(time.time(), 6)
         summary = Summary(session, None, now, now, "", "idle", None, cwd, model, permission)
         await self._services.log.create(summary, Settings(cwd, model, permission))
         return session
 
     async def open(self, session: str) -> None:
-        async def nothing(_: Journal) -> None:
-            pass
-
         if self._services.log.summary(session).status == "interrupted":
             try:
-                await self._actor(session).ask(nothing)
+                await self._actor(session).ask(Journal.flushed)
             except Refused as refusal:  # it can still be read
                 logger.warning("Session %s could not be taken up: %s", session, refusal)
 

@@ -36,7 +36,18 @@ class Stage:
     services: Services
     agent: Agent
     journal: Journal
-    links: dict[Provider, Link]
+    _links: list[tuple[Provider, Link]] = attrs.Factory(list)
+
+    def link(self, provider: Provider) -> Link:
+        for known, link in self._links:
+            if known is provider:
+                return link
+        self._links.append((provider, link := provider.connect()))
+        return link
+
+    async def aclose(self) -> None:
+        while self._links:
+            await self._links.pop()[1].aclose()
 
     async def ready(self) -> None:
         """Every child begins here: its intent is committed, and no tool or policy is missing."""

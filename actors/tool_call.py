@@ -53,17 +53,19 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     async def allow(_: Call) -> Allow:
         return Allow()
 
-    settings = journal.state.settings
-    world = services.world.enter(Place(journal.summary.session, settings.cwd, settings.permission))
-    call = Call(asked.call, tool, args, stage.agent, world, output)
+    place = Place(journal.summary.session, journal.state.settings.cwd, journal.state.settings.permission)
+    call = Call(asked.call, tool, args, stage.agent, services.world.enter(place), output)
     if pending.answer and not pending.answer.allow:
         return Result(f"The user did not allow this call. {pending.answer.message}".strip(), "denied")
     reconcile = tool.reconcile if pending.begun == "reconcile" else None
-    match Allow() if reconcile else await services.hooks.waterfall(PRE_EXECUTE, call, allow):
-        case Deny(reason):
-            return Result(reason, "denied")
-        case Ask(reason, preview, rule) if not pending.answer:
-            return ApprovalAsked(secrets.token_hex(8), asked.call, asked.name, asked.arguments, reason, preview, rule)
+    verdict = Allow() if reconcile else await services.hooks.waterfall(PRE_EXECUTE, call, allow)
+    if isinstance(verdict, Deny):
+        return Result(verdict.reason, verdict.status)
+    if isinstance(verdict, Ask) and not (pending.answer and pending.asked and pending.asked.reason == verdict.reason):
+        shown = (verdict.reason, verdict.preview, verdict.rule)
+        return ApprovalAsked(secrets.token_hex(8), asked.call, asked.name, asked.arguments, *shown)
+    if verdict.unconfined:
+        call = attrs.evolve(call, world=services.world.enter(attrs.evolve(place, permission="full-access")))
 
     async def execute(call: Call) -> Result:
         try:
@@ -104,9 +106,9 @@ def _storable(result: Result) -> Result:
 
 def _failure(call: Call, error: BaseException) -> Result:
     if isinstance(error, WorldError):
-        return Result(str(error), "denied" if error.denied else "error")
+        return Result(error.advice, "denied" if error.denied else "error")
     if isinstance(error, Refused):
-        return Result(error.message, "error")
+        return Result(error.message, "denied" if error.code == "denied" else "error")
     logger.error("The tool %s failed", call.tool.name, exc_info=error)
     return Result(f"{call.tool.name} failed: {error!r}", "error")
 

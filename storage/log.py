@@ -8,7 +8,7 @@ import trio
 
 from callboard.storage import database
 from callboard.storage.codec import seal
-from callboard.storage.events import Event, Owner
+from callboard.storage.events import ApprovalAnswered, ApprovalAsked, Event, Owner, ToolHeld, ToolResult
 from callboard.storage.follow import Cursor, Feed
 from callboard.storage.owners import DAEMON, Owners
 from callboard.storage.rows import PAGE_EVENTS, Entry, Reader, Summary
@@ -82,19 +82,22 @@ class Log:
         """The sessions in which a process of this kind had work in hand when it ended."""
         return [it.session for it in self._summaries("owner = ?", owner) if it.status == "interrupted"]
 
-    def read(
-        self, session: str, after: int, after_time: float | None = None, limit: int = PAGE_EVENTS
-    ) -> tuple[list[Entry], int]:
+    def check(self, session: str, after: int, after_time: float | None) -> None:
+        """Refuse a position that this log does not hold, as after a power cut or a restored backup."""
+        key = self.reader.key(session)
+        found = self.reader.page(key, after - 1, 1) if after else []
+        if after and not (found and after_time in (None, found[0].time)):
+            raise Refused("stale_cursor", f"The log does not hold event {after} as you saw it. Reload from 0.")
+
+    def read(self, session: str, after: int, limit: int = PAGE_EVENTS) -> tuple[list[Entry], int]:
         """A page of events, and the head."""
         key = self.reader.key(session)
-        self._check(key, after, after_time)
         return self.reader.page(key, after, limit), self.reader.head(key)
 
-    def follow(self, session: str, after: int | None = None, after_time: float | None = None) -> Cursor:
+    def follow(self, session: str, after: int | None = None) -> Cursor:
         """A cursor past `after`, or at the head. Close it when done."""
         key = self.reader.key(session)
         head = self.reader.head(key)
-        self._check(key, after or 0, after_time)
         feed = self._feeds.setdefault(key, Feed(key, head))
         feed.advance(head)
         self._watched.notify()
@@ -105,12 +108,18 @@ class Log:
 
         return Cursor(self.reader, feed, head if after is None else after, forget)
 
-    def _check(self, key: int, after: int, after_time: float | None) -> None:
-        if after == 0:
-            return
-        found = self.reader.page(key, after - 1, 1)
-        if not found or (after_time is not None and found[0].time != after_time):
-            raise Refused("stale_cursor", f"The log does not hold event {after} as you saw it. Reload from 0.")
+    def approvals(self, session: str) -> list[ApprovalAsked]:
+        """Those that are waiting for an answer."""
+        asked: list[ApprovalAsked] = []
+        for key, _ in self.reader.summaries("session = ? AND status = 'waiting'", session):
+            for event in (entry.event() for page in self.reader.history(key, last_step=True) for entry in page):
+                if isinstance(event, ApprovalAsked):
+                    asked.append(event)
+                elif isinstance(event, ApprovalAnswered):
+                    asked = [it for it in asked if it.approval != event.approval]
+                elif isinstance(event, ToolHeld | ToolResult):
+                    asked = [it for it in asked if it.call != event.call]
+        return asked
 
     def _summaries(self, where: str, *values: object) -> list[Summary]:
         def abandoned(key: int) -> bool:

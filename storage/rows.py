@@ -99,10 +99,11 @@ class Reader:
             after = entry.seq
         return entries[:limit]
 
-    def history(self, key: int) -> Iterator[list[Entry]]:
+    def history(self, key: int, last_step: bool = False) -> Iterator[list[Entry]]:
         """What a fold needs, page by page: all events, less the progress that finished steps have summed up."""
-        last_step = "SELECT seq FROM events WHERE session = ? AND type = 'step/end' ORDER BY seq DESC LIMIT 1"
-        settled, after = self._value(last_step, key) or 0, 0
+        ended = "SELECT seq FROM events WHERE session = ? AND type = 'step/end' ORDER BY seq DESC LIMIT 1"
+        settled = self._value(ended, key) or 0
+        after = settled if last_step else 0
         query = f"{_EVENTS} AND (seq > ? OR type NOT IN ({_SUMMED_UP})) ORDER BY seq LIMIT {PAGE_EVENTS}"
         while entries := self._entries(query, key, after, settled):
             yield entries

@@ -52,7 +52,7 @@ class Agent(Protocol):
     async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
         """Run `work` beyond the turn. The model is told of its result, or that it was lost."""
 
-    async def stop_job(self, job: str) -> None: ...
+    async def wait_job(self, job: str, kill: bool = False) -> None: ...
 
 
 @attrs.frozen
@@ -127,6 +127,9 @@ class Cancelled:
 
 class Sessions(Protocol):
     """The loop. Methods raise Refused."""
+
+    permission: Permission
+    """What a new session gets unless it names another."""
 
     async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str: ...
 

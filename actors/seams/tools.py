@@ -53,6 +53,7 @@ class Tool:
     effect: Effect
     parallel: bool
     reconcile: Function[Any] | None
+    preview: Callable[[Any, Call], Awaitable[str]] | None
 
     @property
     def name(self) -> str:
@@ -68,24 +69,25 @@ class Tools(Registry[Tool]):
         self,
         arguments: type[A],
         *,
+        name: str | None = None,
         effect: Effect = Effect.ANYTHING,
         parallel: bool | None = None,
         reconcile: Function[A] | None = None,
+        preview: Callable[[A, Call], Awaitable[str]] | None = None,
     ) -> Callable[[Function[A]], Function[A]]:
         """Offer the decorated function under its own name, described by the docstring of `arguments`.
 
         A call that is not `parallel` waits for those before it and holds up those after it. If a crash loses the
         outcome of a call that changes things, `reconcile` is called in its place to find out or finish; without
-        one, the model is told that the outcome is unknown.
+        one, the model is told that the outcome is unknown. `preview` shows a person what they are asked to approve.
         """
 
         def register(function: Function[A]) -> Function[A]:
-            name = function.__name__
-            if not NAME.fullmatch(name):
-                raise Refused("config", f"No provider takes a tool named {name!r}.")
-            schema = ToolSchema(name, inspect.cleandoc(arguments.__doc__ or name), json_schema(arguments))
+            if not NAME.fullmatch(named := name or function.__name__):
+                raise Refused("config", f"No provider takes a tool named {named!r}.")
+            schema = ToolSchema(named, inspect.cleandoc(arguments.__doc__ or named), json_schema(arguments))
             beside = effect is Effect.READS if parallel is None else parallel
-            self.add(name, Tool(schema, arguments, function, effect, beside, reconcile))
+            self.add(named, Tool(schema, arguments, function, effect, beside, reconcile, preview))
             return function
 
         return register
@@ -125,21 +127,25 @@ def json_schema(kind: Any) -> Json:
 
 @attrs.frozen
 class Allow:
-    pass
+    unconfined: bool = False
+    """Give this one call full access."""
 
 
 @attrs.frozen
 class Deny:
     reason: str
+    status: Literal["denied", "error"] = "denied"
 
 
 @attrs.frozen
 class Ask:
-    """Wait for a person. The listeners are asked again once there is an answer, which then stands for this."""
+    """Wait for a person. Once they have said yes the listeners are asked again, and the same Ask then allows."""
 
     reason: str
     preview: str
     rule: str | None = None
+    """What the person may choose to allow for the rest of the session."""
+    unconfined: bool = False
 
 
 Verdict = Allow | Deny | Ask

@@ -7,6 +7,8 @@ import attrs
 
 from callboard.storage.events import Image, Permission
 
+HOW_TO_ASK = "If the task needs it, run a bash command with `escalate` set to your reason, and the user is asked."
+
 
 class WorldError(Exception):
     """Something could not be done. The message tells the model how to do better."""
@@ -14,6 +16,7 @@ class WorldError(Exception):
     def __init__(self, message: str, denied: bool = False) -> None:
         super().__init__(message)
         self.denied = denied
+        self.advice = f"{message} {HOW_TO_ASK}" if denied else message
 
 
 @attrs.frozen
@@ -48,10 +51,19 @@ class Exit:
     output: str
     """Both streams as they came. If there was too much: the head, the tail and where the rest is."""
     code: int
-    """Negative for a signal."""
+    """128+N for signal N."""
     timed_out: bool
     notes: tuple[str, ...] = ()
     """What else the model should know, such as what the sandbox undid."""
+
+
+@attrs.frozen
+class Sandbox:
+    name: str
+    """`none` if commands cannot be confined here."""
+    network: bool
+    gaps: tuple[str, ...]
+    """What it does not guarantee."""
 
 
 OnOutput = Callable[[str], Awaitable[None]]
@@ -59,6 +71,12 @@ OnOutput = Callable[[str], Awaitable[None]]
 
 class Workspace(Protocol):
     """The world as one session may use it. Relative paths start at its folder. Methods raise WorldError."""
+
+    @property
+    def place(self) -> Place: ...
+
+    async def resolve(self, path: str) -> str:
+        """Where a path really leads."""
 
     async def read(self, path: str) -> str:
         """The whole of a text file."""
@@ -86,7 +104,9 @@ class Workspace(Protocol):
 
 
 class World(Protocol):
-    async def folder(self, path: str) -> str:
-        """The real path of a folder that can be a workspace."""
+    async def admit(self, place: Place) -> str:
+        """The real path of its folder, if a session can work there."""
+
+    async def sandbox(self) -> Sandbox: ...
 
     def enter(self, place: Place) -> Workspace: ...

@@ -1,7 +1,7 @@
 """Which paths a session may read and write."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class Refusal(Exception):
@@ -25,6 +25,8 @@ class Access:
         scratch: str,
         roots: Iterable[str] = ("/",),
         hidden: Iterable[str] = (),
+        shown: Iterable[str] = (),
+        guarded: Callable[[str], bool] = lambda _: False,
     ) -> None:
         self.cwd = cwd
         self.scratch = scratch
@@ -33,6 +35,9 @@ class Access:
         """Where it may write."""
         self.hidden = tuple(hidden)
         """What it may not even read."""
+        self.shown = tuple(shown)
+        """Its own folders, which it may read although they lie in a hidden one."""
+        self._guarded = guarded
 
     def resolve(self, path: str) -> str:
         if not path or "\0" in path:
@@ -40,7 +45,7 @@ class Access:
         return os.path.realpath(os.path.join(self.cwd, os.path.expanduser(path)))
 
     def may_read(self, real: str) -> bool:
-        return not within(real, self.hidden)
+        return not within(real, self.hidden) or within(real, self.shown)
 
     def readable(self, path: str) -> str:
         if not self.may_read(real := self.resolve(path)):
@@ -50,6 +55,8 @@ class Access:
     def writable(self, path: str) -> str:
         if not within(real := self.readable(path), self.roots):
             raise Refusal(f"{path} is outside the folders where this session may write.", denied=True)
+        if self._guarded(real):
+            raise Refusal(f"{path} could run code outside the sandbox later, so it may not be changed.", denied=True)
         return real
 
     def open(self, real: str, flags: int, mode: int = 0o666) -> int:

@@ -1,0 +1,95 @@
+"""Which calls run, which are denied and which wait for a person.
+
+Configured rules come first: deny, then ask, then allow. After them come the rules that answers have left in the
+session. A call that the sandbox can hold needs none of these.
+"""
+
+import json
+
+import attrs
+
+from callboard.actors.plugins.policies import rules
+from callboard.actors.plugins.policies.rules import Rule, Subject
+from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Ask, Call, Deny, Effect, Verdict
+from callboard.actors.seams.world import World, WorldError
+from callboard.storage.events import ApprovalAnswered, Event
+from callboard.supervisor.compose import plugin
+from callboard.supervisor.hooks import Hooks, Next
+
+
+@attrs.frozen
+class Config:
+    deny: list[str] = attrs.Factory(list)
+    ask: list[str] = attrs.Factory(list)
+    allow: list[str] = attrs.Factory(list)
+    """Calls that need no approval, even to leave the sandbox."""
+
+
+class Remembered:
+    """These match letter for letter, `*` included."""
+
+    def __init__(self) -> None:
+        self.rules: set[str] = set()
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, ApprovalAnswered) and event.rule:
+            self.rules.add(event.rule)
+
+
+@plugin
+async def permissions(hooks: Hooks, world: World, config: Config) -> None:
+    deny, ask, allow = ([Rule.parse(text) for text in texts] for texts in (config.deny, config.ask, config.allow))
+
+    async def subject_of(call: Call) -> Subject:
+        name = call.tool.name
+        if not any(rule.subject and rule.tool.fullmatch(name) for rule in (*deny, *ask, *allow)):
+            return Subject(name, None, [])
+        if isinstance(command := getattr(call.args, "command", None), str):
+            return rules.command(name, command)
+        if isinstance(path := getattr(call.args, "file_path", None) or getattr(call.args, "path", None), str):
+            return rules.path(name, call.world.place.cwd, path, await call.world.resolve(path))
+        return Subject(name, None, [])
+
+    async def need(call: Call) -> tuple[str | None, bool]:
+        """Why the session's permission is not enough for this call, and whether a yes lifts the sandbox."""
+        permission = call.world.place.permission
+        if permission != "full-access" and call.tool.name == "bash":
+            if call.args.escalate:
+                return f"Run outside the sandbox: {call.args.escalate}", True
+            if (await world.sandbox()).name == "none":
+                return "This machine has no sandbox, so the command would run with all your access.", True
+        if permission == "read-only" and call.tool.effect is Effect.ANYTHING:
+            return f"The session is read-only, and {call.tool.name} may change things.", False
+        return None, False
+
+    async def judge(call: Call, others: Allow | Ask) -> Verdict:
+        subject = await subject_of(call)
+        if rule := subject.caught_by(deny):
+            return Deny(
+                f"The rule {rule.text!r} forbids this call. Do not work around it; tell the user if it is needed."
+            )
+        reason, unconfined = await need(call)
+        exact = f"{call.tool.name}({getattr(call.args, 'command', None) or _plain(call)})"
+        reasons = [others.reason] if isinstance(others, Ask) else []
+        if rule := subject.caught_by(ask):
+            reasons.append(f"The rule {rule.text!r} asks for approval.")
+        unconfined |= others.unconfined
+        if not reasons and (not reason or subject.allowed_by(allow) or exact in call.agent.view(Remembered).rules):
+            return Allow(unconfined)
+        preview = await call.tool.preview(call.args, call) if call.tool.preview else _plain(call)
+        if isinstance(others, Ask):
+            preview = others.preview or preview
+        return Ask(" ".join(filter(None, (*reasons, reason))), preview, None if reasons else exact, unconfined)
+
+    @hooks.on(PRE_EXECUTE)
+    async def check(call: Call, next: Next[Call, Verdict]) -> Verdict:
+        if isinstance(others := await next(call), Deny):
+            return others
+        try:
+            return await judge(call, others)
+        except WorldError as error:  # it would fail anyway, so nobody is asked
+            return Deny(error.advice, "denied" if error.denied else "error")
+
+
+def _plain(call: Call) -> str:
+    return json.dumps(attrs.asdict(call.args), ensure_ascii=False, default=str)

@@ -1,0 +1,90 @@
+"""Running one shell command, and ending everything that it started."""
+
+import contextlib
+import os
+import re
+import select
+import time
+from collections.abc import Callable
+
+from callboard.actors.plugins.world.core import family, sandbox, scratch
+from callboard.actors.plugins.world.core.access import Refusal
+from callboard.actors.plugins.world.core.bounds import Bounds
+from callboard.actors.plugins.world.core.guard import guarding
+from callboard.actors.plugins.world.core.output import Output
+
+LONGEST = 128 * 1024 - 1
+"""The kernel's limit on one argument, in bytes."""
+_READ = 1 << 16
+_REAP_S = 1.0
+
+
+def run(
+    bounds: Bounds, lifeline: int, show: Callable[[str], None], command: str, timeout_s: float | None, name: str
+) -> dict[str, object]:
+    if "\0" in command:
+        raise Refusal("A command cannot contain a NUL character.")
+    if len(command.encode()) > LONGEST:
+        raise Refusal(f"A command has at most {LONGEST:,} bytes. Write a script with the write tool, and run that.")
+    if not os.path.isdir(bounds.cwd):
+        raise Refusal(f"The workspace {bounds.cwd} is gone.")
+    bounds.check()
+    scratch.prepare(bounds.scratch)
+    output = Output(os.path.join(bounds.output, re.sub(r"[^\w-]", "_", name)[:100] + ".txt"), show)
+    with guarding(bounds) as guard, contextlib.ExitStack() as stack:
+        reading, writing = os.pipe()
+        stack.callback(os.close, reading)
+        try:
+            process = sandbox.spawn(bounds, guard, ["bash", "-c", command], writing)
+        finally:
+            os.close(writing)
+        try:
+            ending = _watch(process.pid, reading, lifeline, output, timeout_s)
+        finally:
+            status = family.end_all().get(process.pid, 9)
+            process.returncode = code = os.waitstatus_to_exitcode(status)
+        # The pipe may have been passed to a stranger, so take what is there and do not wait for its end.
+        os.set_blocking(reading, False)
+        with contextlib.suppress(BlockingIOError):
+            output.add(os.read(reading, 1 << 20))
+    if ending == "cancel":
+        output.add("".join(f"\n{note}" for note in guard.notes).encode(errors="replace"))
+        output.flush()
+    return {
+        "output": output.close(),
+        "code": code if code >= 0 else 128 - code,
+        "timed_out": ending == "timeout",
+        "notes": guard.notes,
+    }
+
+
+def _watch(pid: int, pipe: int, lifeline: int, output: Output, timeout_s: float | None) -> str:
+    """Gather output until the shell itself exits. Whoever else holds the pipe cannot keep us."""
+    deadline = None if timeout_s is None else time.monotonic() + timeout_s
+    reap_at = time.monotonic() + _REAP_S
+    exited = os.pidfd_open(pid)
+    watched = [lifeline, exited, pipe]
+    try:
+        while True:
+            until = min(at for at in (deadline, output.due, reap_at) if at is not None)
+            ready, _, _ = select.select(watched, [], [], max(0, until - time.monotonic()))
+            if lifeline in ready:
+                return "cancel"
+            if exited in ready:
+                return "exit"
+            if pipe in ready:
+                if data := os.read(pipe, _READ):
+                    output.add(data)
+                else:
+                    watched.remove(pipe)
+            now = time.monotonic()
+            if deadline is not None and now >= deadline:
+                return "timeout"
+            if output.due is not None and now >= output.due:
+                output.flush()
+            if now >= reap_at:
+                reap_at = now + _REAP_S
+                for orphan in set(family.children()) - {pid}:
+                    os.waitpid(orphan, os.WNOHANG)
+    finally:
+        os.close(exited)

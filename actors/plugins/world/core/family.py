@@ -1,0 +1,54 @@
+"""Owning every descendant of this process, however it detaches itself."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE_S = 2
+
+
+def prctl(option: int, *values: int) -> None:
+    if libc.prctl(option, *(ctypes.c_ulong(value) for value in (*values, 0, 0, 0, 0)[:4])):
+        raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
+
+
+def adopt_orphans() -> None:
+    """From now on a descendant whose parent dies becomes our child, so `setsid` and double forks hide nothing."""
+    prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def children() -> list[int]:
+    with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
+        return [int(pid) for pid in file.read().split()]
+
+
+def kill(pids: list[int]) -> None:
+    """Kill these children, and the groups that they lead. Unreaped, their ids cannot have been used again."""
+    for pid in pids:
+        for target in (-pid, pid):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
+
+
+def end_all() -> dict[int, int]:
+    """Kill and reap generation after generation until none is left. Returns their wait statuses.
+
+    One that cannot be killed, because it runs as another user or is stuck in the kernel, is given up on.
+    """
+    statuses: dict[int, int] = {}
+    deadline = time.monotonic() + _PATIENCE_S
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            kill(children())
+            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                statuses[reaped[0]] = reaped[1]
+            kill(children())  # those who have just come to us
+            signal.sigtimedwait({signal.SIGCHLD}, 0.01)
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    return statuses

@@ -1,0 +1,80 @@
+"""Does one operation at a time for the runtime, in lines of JSON over a socket.
+
+A request is `{op, place, args}`. The answer is any number of `{output}`, then `{result}` or `{refusal, denied}`.
+The socket is also the lifeline: when the runtime closes it, to cancel or by dying, a command's processes are
+killed and a read is dropped, while a write is finished.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import select
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from callboard.actors.plugins.world.core import command, family, reading, search, writing
+from callboard.actors.plugins.world.core.access import Access, Refusal
+from callboard.actors.plugins.world.core.machine import Machine
+
+_READS: dict[str, Callable[..., object]] = {
+    "resolve": Access.resolve,
+    "read": reading.read,
+    "page": reading.page,
+    "glob": search.glob,
+    "grep": search.grep,
+}
+_WRITES: dict[str, Callable[..., object]] = {"write": writing.write, "edit": writing.edit}
+
+
+def serve(line: socket.socket, machine: Machine) -> None:
+    family.adopt_orphans()
+    fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
+
+    def send(**message: object) -> None:
+        with contextlib.suppress(ConnectionError):
+            line.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
+
+    with contextlib.suppress(ConnectionError):
+        for request in line.makefile("rb"):
+            if not request.endswith(b"\n"):
+                return
+            try:
+                send(result=_perform(line, machine, send, **json.loads(request)))
+            except Refusal as refusal:
+                send(refusal=str(refusal), denied=refusal.denied)
+            except OSError as error:
+                send(refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False)
+
+
+def _perform(
+    line: socket.socket, machine: Machine, send: Callable[..., None], op: str, place: Any, args: Any
+) -> object:
+    if op == "sandbox":
+        return machine.describe()
+    bounds = machine.bounds(**place)
+    if op == "check":
+        bounds.check()
+        return None
+    if op == "run":
+        return command.run(bounds, line.fileno(), lambda text: send(output=text), **args)
+    access = bounds.access()
+    os.environ["PATH"] = bounds.trusted_path()
+    if op in _WRITES:
+        return _WRITES[op](access, **args)
+    with _dying_with(line):
+        return _READS[op](access, **args)
+
+
+@contextlib.contextmanager
+def _dying_with(line: socket.socket) -> Iterator[None]:
+    """Have the kernel end this process with SIGIO if the socket closes, even in the middle of a regex."""
+    flags = fcntl.fcntl(line, fcntl.F_GETFL)
+    fcntl.fcntl(line, fcntl.F_SETFL, flags | os.O_ASYNC)
+    try:
+        if select.select([line], [], [], 0)[0]:
+            raise Refusal("Cancelled.")
+        yield
+    finally:
+        fcntl.fcntl(line, fcntl.F_SETFL, flags)

@@ -1,0 +1,5 @@
+import sys
+
+from callboard.surfaces.cli import main
+
+sys.exit(main())

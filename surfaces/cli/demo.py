@@ -1,0 +1,135 @@
+"""`callboard demo`: a real daemon, real tools and a real kill -9. Only the model is scripted."""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import trio
+from trio_websocket import WebSocketConnection, open_websocket_url
+
+from callboard.storage.codec import decode, dumps
+from callboard.storage.events import ApprovalAsked, Chunk, Event, TurnEnd
+from callboard.supervisor.cell import sole
+from callboard.supervisor.refusal import Refused
+from callboard.surfaces.home import DAEMON_FILE
+from callboard.surfaces.progress import Progress
+
+TASK = "The test in this folder fails. Fix the code."
+FILES = {
+    "stats.py": """\
+def median(values):
+    ordered = sorted(values)
+    middle = len(ordered) // 2
+    return ordered[middle]
+""",
+    "test_stats.py": """\
+import unittest
+
+from stats import median
+
+
+class Median(unittest.TestCase):
+    def test_odd_and_even(self):
+        self.assertEqual(median([3, 1, 2]), 2)
+        self.assertEqual(median([4, 1, 3, 2]), 2.5)
+""",
+}
+KILL_AT = "upper"
+"""The word of the script at which the daemon dies."""
+
+
+class Demo:
+    def __init__(self, folder: Path) -> None:
+        self.home, self.workspace = folder / "home", folder / "project"
+        self.progress = Progress(colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+        self.seen = 0
+
+    def narrate(self, text: str) -> None:
+        print(self.progress.line(f"== {text}", "1;35"), end="", flush=True)
+
+    async def play(self) -> bool:
+        self.workspace.mkdir()
+        for name, text in FILES.items():
+            (self.workspace / name).write_text(text)
+        self.narrate("The model in this demo is SCRIPTED. The daemon, its log, its sandbox and its tools are real.")
+        async with self.daemon() as (process, socket):
+            session = (await _call(socket, "session/create", cwd=str(self.workspace)))["session"]
+            await _call(socket, "session/prompt", session=session, text=TASK)
+            self.narrate(f"Task: {TASK}")
+            if isinstance(await self.watch(socket, session, kill=True), TurnEnd):
+                return False
+            process.kill()
+            self.narrate(f"kill -9 {process.pid}: the daemon dies in the middle of a reply.")
+        async with self.daemon() as (process, socket):
+            self.narrate(f"A new daemon (pid {process.pid}) is sent nothing. We only watch, from event {self.seen}.")
+            ended = await self.watch(socket, session, kill=False)
+        check = [sys.executable, "-B", "-m", "unittest"]
+        passed = (await trio.run_process(check, cwd=self.workspace, check=False, capture_stderr=True)).returncode == 0
+        self.narrate(f"Run from outside the daemon, the test {'passes' if passed else 'STILL FAILS'}.")
+        return passed and isinstance(ended, TurnEnd) and ended.reason == "completed"
+
+    async def watch(self, socket: WebSocketConnection, session: str, kill: bool) -> Event:
+        await _call(socket, "session/watch", session=session, after=self.seen)
+        while True:
+            for entry in json.loads(await socket.get_message()).get("params", {}).get("events", ()):
+                event, self.seen = decode(entry["type"], dumps(entry["data"])), entry["seq"]
+                print(self.progress.render(event), end="", flush=True)
+                if isinstance(event, ApprovalAsked):
+                    self.narrate(f"{event.reason} The demo allows its own command.")
+                    await _send(socket, "approval/answer", session=session, approval=event.approval, allow=True)
+                if isinstance(event, TurnEnd) or (kill and isinstance(event, Chunk) and KILL_AT in event.text):
+                    return event
+
+    @contextlib.asynccontextmanager
+    async def daemon(self) -> AsyncIterator[tuple[trio.Process, WebSocketConnection]]:
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("CALLBOARD_")}
+        variables |= {"CALLBOARD_HOME": str(self.home), "CALLBOARD_MODEL": "scripted/demo"}
+        variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
+        serve = ["serve", "--port", "0", "--patch", str(Path(__file__).with_suffix(".toml"))]
+        argv = [sys.executable, "-P", "-m", "callboard.surfaces.cli", *serve]
+        with tempfile.TemporaryFile() as errors:
+            process = await trio.lowlevel.open_process(argv, env=variables, stdin=subprocess.DEVNULL, stderr=errors)
+            try:
+                while (notice := self.notice()).get("pid") != process.pid:
+                    if process.poll() is not None:
+                        raise Refused(
+                            "failed", f"The daemon did not start: {os.pread(errors.fileno(), 9999, 0).decode()}"
+                        )
+                    await trio.sleep(0.01)
+                headers = [(b"Authorization", f"Bearer {notice['token']}".encode())]
+                async with open_websocket_url(notice["url"], extra_headers=headers) as socket:
+                    yield process, socket
+            finally:
+                process.terminate()
+                with trio.CancelScope(shield=True):
+                    await process.wait()
+
+    def notice(self) -> Any:
+        path = self.home / DAEMON_FILE
+        return json.loads(path.read_text()) if path.exists() else {}
+
+
+async def _send(socket: WebSocketConnection, method: str, **params: object) -> None:
+    await socket.send_message(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
+
+
+async def _call(socket: WebSocketConnection, method: str, **params: object) -> Any:
+    await _send(socket, method, **params)
+    if "error" in (reply := json.loads(await socket.get_message())):
+        raise Refused("failed", reply["error"]["message"])
+    return reply["result"]
+
+
+def main(_: argparse.Namespace) -> int:
+    with tempfile.TemporaryDirectory(prefix="callboard-demo-") as folder:
+        try:
+            return 0 if trio.run(Demo(Path(folder)).play) else 1
+        except BaseExceptionGroup as group:
+            raise sole(group) from None

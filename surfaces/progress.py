@@ -1,0 +1,94 @@
+"""A session's events as text for a terminal."""
+
+import re
+
+from callboard.storage.codec import dumps
+from callboard.storage.events import (
+    AssistantMessage,
+    Chunk,
+    Event,
+    JobEnd,
+    StepRetry,
+    ToolCall,
+    ToolOutput,
+    ToolResult,
+    ToolStart,
+    TurnEnd,
+    TurnResume,
+)
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_SHOWN_LINES = 12
+
+
+def inert(text: str) -> str:
+    """Text that cannot move the cursor, reorder what is shown or talk to the terminal. Nothing is hidden."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+class Progress:
+    def __init__(self, colour: bool) -> None:
+        self._colour = colour
+        self._stream: str | None = None
+        """What is being streamed, so that the next thing starts on a line of its own."""
+        self._mid_line = False
+        self._unannounced: dict[str, ToolCall] = {}
+        self._live: set[str] = set()
+
+    def render(self, event: Event) -> str:
+        match event:
+            case Chunk(kind="text" | "reasoning" as kind, text=text):
+                return self._flow(kind, text, "2" if kind == "reasoning" else "")
+            case AssistantMessage(interrupted=True):
+                return self.line("(the reply was interrupted)", "33")
+            case ToolCall():
+                self._unannounced[event.call] = event
+            case ToolStart():
+                return self._announce(event.call)
+            case ToolOutput():
+                self._live.add(event.call)
+                return self._flow(event.call, _COLOURS.sub("", event.text), "2")
+            case ToolResult():
+                return self._announce(event.call) + self._result(event)
+            case JobEnd():
+                return self.line(f"({event.job} has ended: {event.status})", "33")
+            case StepRetry():
+                return self.line(f"{event.error.code}: {event.error.message} Retrying in {event.delay_s:.1f} s.", "33")
+            case TurnResume():
+                return self.line("(the turn is resumed after a restart)", "33")
+            case TurnEnd(reason="completed"):
+                return self.line("")
+            case TurnEnd():
+                why = f" {event.error.code}: {event.error.message}" if event.error else ""
+                return self.line(f"The turn ended: {event.reason}.{why}", "31")
+        return ""
+
+    def line(self, text: str, style: str = "") -> str:
+        return self._flow(None, text and text.rstrip("\n") + "\n", style)
+
+    def _announce(self, call: str) -> str:
+        if not (it := self._unannounced.pop(call, None)):
+            return ""
+        given = (it.arguments.get(name) for name in ("command", "file_path", "pattern"))
+        subject = str(next(filter(None, given), None) or dumps(it.arguments).decode())
+        return self.line(f"> {it.name} {_clipped(subject, 3)}", "1;36")
+
+    def _result(self, result: ToolResult) -> str:
+        live = result.call in self._live
+        self._live.discard(result.call)
+        if diff := result.details.get("diff"):
+            return self.line(_clipped(str(diff), 4 * _SHOWN_LINES), "2")
+        shown = "" if live or "stamp" in result.details else _clipped(_COLOURS.sub("", result.text), _SHOWN_LINES)
+        return self.line(shown, "2") + self.line("" if result.status == "ok" else f"({result.status})", "31")
+
+    def _flow(self, stream: str | None, text: str, style: str) -> str:
+        start = "\n" if self._mid_line and (stream is None or stream != self._stream) else ""
+        self._stream = stream
+        self._mid_line = not text.endswith("\n") if text else self._mid_line and not start
+        return start + (f"\x1b[{style}m{inert(text)}\x1b[0m" if self._colour and style and text else inert(text))
+
+
+def _clipped(text: str, most: int) -> str:
+    lines = [line[:200] for line in text.rstrip("\n").split("\n")]
+    return "\n".join(lines[:most]) + (f"\n… {len(lines) - most} more lines" if len(lines) > most else "")

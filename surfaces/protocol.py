@@ -1,0 +1,88 @@
+"""The parameters of each websocket method, and its error codes."""
+
+import attrs
+from attrs.validators import ge, le, optional
+
+from callboard.storage.events import Image, Mode, Permission
+
+_LARGEST = 2**53
+
+PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INTERNAL = -32700, -32600, -32601, -32603
+CODES = {
+    "invalid": -32602,
+    "not_found": -32001,
+    "busy": -32002,
+    "stale_cursor": -32003,
+    "disk_full": -32004,
+    "overloaded": -32005,
+    "config": -32006,
+    "storage": -32007,
+    "unavailable": -32008,
+}
+"""JSON-RPC's number for each refusal. Its name is in the error's `data.code`."""
+
+
+@attrs.frozen
+class Create:
+    cwd: str
+    model: str | None = None
+    permission: Permission | None = None
+
+
+@attrs.frozen
+class List:
+    limit: int = attrs.field(default=100, validator=[ge(1), le(1000)])
+    before: str | None = None
+
+
+@attrs.frozen
+class Configure:
+    session: str
+    model: str | None = None
+    permission: Permission | None = None
+
+
+@attrs.frozen
+class Prompt:
+    session: str
+    text: str
+    mode: Mode = "queue"
+    key: str | None = None
+    images: tuple[Image, ...] = ()
+
+
+@attrs.frozen
+class Cancel:
+    session: str
+    keep_queue: bool = False
+    turn: int | None = None
+    call: str | None = None
+
+
+@attrs.frozen
+class Watch:
+    session: str
+    after: int | None = attrs.field(default=None, validator=optional([ge(0), le(_LARGEST)]))
+    after_time: float | None = None
+
+
+@attrs.frozen
+class Unwatch:
+    session: str
+
+
+@attrs.frozen
+class Read:
+    session: str
+    after: int = attrs.field(default=0, validator=[ge(0), le(_LARGEST)])
+    after_time: float | None = None
+    limit: int | None = attrs.field(default=None, validator=optional(ge(1)))
+
+
+@attrs.frozen
+class AnswerApproval:
+    session: str
+    approval: str
+    allow: bool
+    remember: bool = False
+    message: str = attrs.field(default="", validator=attrs.validators.max_len(10_000))
