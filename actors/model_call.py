@@ -31,10 +31,9 @@ _NESTING = 64
 
 async def ask_model(stage: Stage) -> Report:
     journal, hooks = stage.journal, stage.services.hooks
-    await journal.flushed()
     if retries := _step(journal.state).retries:
         await trio.sleep(max(0, min(retries[-1].delay_s, retries[-1].at - time.time())))
-    await stage.ready()
+    await stage.services.tree.settled()
     outcome = await _attempt(stage)
     if isinstance(outcome, Reply):
         step = _step(journal.state)

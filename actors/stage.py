@@ -49,7 +49,3 @@ class Stage:
         while self._links:
             await self._links.pop()[1].aclose()
 
-    async def ready(self) -> None:
-        """Every child begins here: its intent is committed, and no tool or policy is missing."""
-        await self.journal.flushed()
-        await self.services.tree.settled()

@@ -6,7 +6,7 @@ import secrets
 import attrs
 import trio
 
-from callboard.actors.seams.tools import EXECUTE, POST_EXECUTE, PRE_EXECUTE, Allow, Ask, Call, Deny, Finished, Tool
+from callboard.actors.seams.tools import EXECUTE, POST_EXECUTE, PRE_EXECUTE, Allow, Ask, Call, Deny, Effect, Finished, Tool
 from callboard.actors.seams.world import Place, WorldError
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import Pending
@@ -23,7 +23,7 @@ RESULT_LIMIT = 100_000
 
 
 async def call_tool(stage: Stage, pending: Pending) -> Report:
-    await stage.ready()
+    await stage.services.tree.settled()
     outcome = await _pipeline(stage, pending)
     if isinstance(outcome, ApprovalAsked):
         return lambda state: [] if state.turn and state.turn.cancelled else [outcome]
@@ -79,7 +79,8 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
 
     await trio.lowlevel.checkpoint_if_cancelled()
     journal.append(ToolStart(asked.call, tool.recovery))
-    await journal.flushed()
+    if tool.effect is not Effect.READS:
+        await journal.flushed()
     result = await services.hooks.waterfall(EXECUTE, call, execute)
     # If a cancel comes now, the model must still hear that the call happened, but not what no listener has cleared.
     withheld = Result("It finished just as it was cancelled. Its output is lost.", result.status)

@@ -39,14 +39,14 @@ class Log:
         return sealed, (event.type.encode(), data)
 
     async def create(self, summary: Summary, first: Event) -> None:
-        await self.request(Write(Pen(0, 0), [self.seal(first)[1]], summary=summary))
+        await self.request(Write(Pen(self.writer, 0, 0), [self.seal(first)[1]], summary=summary))
 
     def claim(self, session: str) -> Pen:
         """Become a session's one writer, until `release` or the end of this process."""
         key = self.reader.key(session)
         if key in self._pens or not self._owners.take(key):
             raise Refused("busy", f"Session {session} is in use by {self._owners.holder(key)}.")
-        self._pens[key] = pen = Pen(key, self.reader.head(key))
+        self._pens[key] = pen = Pen(self.writer, key, self.reader.head(key))
         self._advance(key, pen.head)
         return pen
 

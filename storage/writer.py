@@ -1,6 +1,7 @@
 """The one actor in a process that writes to the log.
 
-Whatever is waiting goes into one transaction. A transaction that cannot block runs on the trio thread; one that
+Whatever is waiting goes into one transaction: at once if anyone waits for it, and otherwise within a
+millisecond. A transaction that cannot block runs on the trio thread; one that
 needs an fsync, meets another process's lock or is due a checkpoint runs in a worker thread.
 
 When the disk is full, requests from outside are refused, since their senders can ask again. Everything else has
@@ -24,6 +25,7 @@ from callboard.supervisor.signal import Signal
 logger = logging.getLogger("callboard")
 
 CHECKPOINT_PAGES = 4000
+GATHER_S = 0.001
 RETRY_S = 0.25
 _PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
 _INSERT = "INSERT INTO events VALUES (?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
@@ -34,6 +36,7 @@ _MARKS = ", ".join("?" * len(attrs.fields(Summary)))
 class Pen:
     """The sole right to add to one session."""
 
+    writer: "Writer"
     key: int
     """Zero until the session's first write has made its row."""
     head: int
@@ -44,7 +47,8 @@ class Pen:
 
     async def flushed(self) -> None:
         """Wait for the commit of all that has been sent so far."""
-        sent = self.sent
+        if (sent := self.sent) > self.done:
+            self.writer.hurry()
         await self.progress.until(lambda: self.done >= sent)
         if self.broken:
             raise self.broken
@@ -71,7 +75,7 @@ class Writer:
         self._db, self._publish = db, publish
         self._waiting: list[Write] = []
         self._arrived = Signal()
-        self._in_thread = False
+        self._in_thread = self._hurried = False
         self._wal_pages = self._checkpointed = 0
         db.set_busy_timeout(0)
         db.set_wal_hook(self._count_pages)  # also turns off SQLite's own checkpoints, which would fsync anywhere
@@ -79,6 +83,13 @@ class Writer:
     def send(self, write: Write) -> None:
         write.pen.sent += 1
         self._waiting.append(write)
+        if write.durable:
+            self.hurry()
+        elif len(self._waiting) == 1:
+            self._arrived.notify()
+
+    def hurry(self) -> None:
+        self._hurried = True
         self._arrived.notify()
 
     def version(self) -> int | None:
@@ -91,6 +102,10 @@ class Writer:
         try:
             while True:
                 await self._arrived.until(lambda: self._waiting)
+                if not self._hurried:
+                    with trio.move_on_after(GATHER_S):
+                        await self._arrived.until(lambda: self._hurried)
+                self._hurried = False
                 await self._write_waiting()
                 if self.trouble:
                     await trio.sleep(RETRY_S)

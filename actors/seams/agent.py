@@ -96,6 +96,7 @@ class Retry:
     delay_s: float
 
 
+# Listeners that decide may run before the events that led there are committed, and again after a crash.
 PRE_STEP = Waterfall[PreStep, PreStep | Reject]("agent/pre-step", PreStep | Reject)
 REQUEST = Waterfall[Setup, Setup]("agent/request", Setup)
 STREAM = Waterfall[Stream, Reply | Failure]("llm/stream", Reply | Failure)

@@ -19,12 +19,14 @@ from callboard.storage.follow import Cursor
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 from callboard.surfaces import protocol
+from callboard.surfaces.websocket.wire import Wire
 
 logger = logging.getLogger("callboard")
 
 IN_FLIGHT = 1024
 OUTBOX_BYTES = 4 << 20
 WATCHES = 10_000
+_WRITE_BYTES = 1 << 17
 
 
 @attrs.frozen
@@ -35,9 +37,8 @@ class Method:
 
 
 class Connection:
-    def __init__(self, socket: WebSocketConnection, methods: Mapping[str, Method]) -> None:
-        self.sending = False
-        self._socket, self._methods = socket, methods
+    def __init__(self, socket: WebSocketConnection, wire: Wire, methods: Mapping[str, Method]) -> None:
+        self._socket, self._wire, self._methods = socket, wire, methods
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = self._in_flight = 0
         self._watches: dict[str, Cursor] = {}
@@ -79,21 +80,25 @@ class Connection:
     async def _write(self) -> None:
         while True:
             await self._to_send.until(lambda: self._outbox or self._moved)
-            if self._outbox:
-                frame = self._outbox.popleft()
-                self._outbox_bytes -= len(frame)
-                self._room.notify()
-            else:
-                del self._moved[session := next(iter(self._moved))]
-                entries = (cursor := self._watches[session]).take()
-                if cursor.behind:
-                    cursor.wake()  # to the back of the line, so that one long replay holds up no other session
-                if not entries:
-                    continue
-                frame = _EVENTS % (orjson.dumps(session), b",".join([entry.json() for entry in entries]))
-            self.sending = True
-            await self._socket.send_message(frame.decode())
-            self.sending = False
+            texts, size = [], 0
+            while size < _WRITE_BYTES and (self._outbox or self._moved):
+                if text := self._next_reply() if self._outbox else self._next_events():
+                    texts.append(text)
+                    size += len(text)
+            if texts:
+                await self._wire.send_texts(texts)
+
+    def _next_reply(self) -> bytes:
+        self._outbox_bytes -= len(self._outbox[0])
+        self._room.notify()
+        return self._outbox.popleft()
+
+    def _next_events(self) -> bytes | None:
+        del self._moved[session := next(iter(self._moved))]
+        entries = (cursor := self._watches[session]).take()
+        if cursor.behind:
+            cursor.wake()  # to the back of the line, so that one long replay holds up no other session
+        return _EVENTS % (orjson.dumps(session), b",".join([entry.json() for entry in entries])) if entries else None
 
     async def _serve(self, frame: str | bytes) -> None:
         if not isinstance(frame, str):

@@ -8,6 +8,8 @@ from http import HTTPStatus
 import h11
 import trio
 
+from callboard.surfaces.websocket.wire import Wire
+
 HEAD_S = 10
 HEAD_BYTES = 32 * 1024
 LINGER_S = 2
@@ -15,32 +17,7 @@ COOKIE = b"callboard_token"
 _OWN_HOST = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port, for tunnels
 
 
-class Replayed(trio.abc.Stream):
-    """A stream that gives again what the gate has read. Closing it is left to `linger`."""
-
-    def __init__(self, stream: trio.SocketStream, read: bytes) -> None:
-        self._stream, self._read = stream, read
-        self._closed = False
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        if self._closed:
-            raise trio.ClosedResourceError
-        if self._read:
-            read, self._read = self._read, b""
-            return read
-        return await self._stream.receive_some(max_bytes)
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._stream.wait_send_all_might_not_block()
-
-    async def aclose(self) -> None:
-        self._closed = True
-
-
-async def admit(stream: trio.SocketStream, token: str) -> Replayed | None:
+async def admit(stream: trio.SocketStream, token: str) -> Wire | None:
     """The stream, if it asks for the websocket and may have it. Anything else is answered here."""
     parser, read = h11.Connection(h11.SERVER, HEAD_BYTES), b""
     try:
@@ -59,7 +36,7 @@ async def admit(stream: trio.SocketStream, token: str) -> Replayed | None:
     if answer := _answer(request, token.encode()):
         await respond(stream, *answer)
         return None
-    return Replayed(stream, read)
+    return Wire(stream, read)
 
 
 def _answer(request: h11.Request, token: bytes) -> tuple[int, str] | None:

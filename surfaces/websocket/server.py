@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import secrets
-import struct
 from pathlib import Path
 
 import attrs
@@ -23,6 +22,7 @@ from callboard.surfaces.home import DAEMON_FILE, write_private
 from callboard.surfaces.websocket import gate
 from callboard.surfaces.websocket.connection import Connection, Method
 from callboard.surfaces.websocket.methods import methods
+from callboard.surfaces.websocket.wire import Wire
 
 logger = logging.getLogger("callboard")
 
@@ -55,8 +55,8 @@ class Server:
             try:
                 if self._connections > self._config.max_connections:
                     await gate.respond(stream, 503, f"{self._config.max_connections} connections are open already.")
-                elif admitted := await gate.admit(stream, self._token):
-                    await self._converse(stream, admitted)
+                elif wire := await gate.admit(stream, self._token):
+                    await self._converse(wire)
             except* _GONE:
                 pass
             except* Exception:
@@ -65,22 +65,22 @@ class Server:
         finally:
             self._connections -= 1
 
-    async def _converse(self, stream: trio.SocketStream, admitted: gate.Replayed) -> None:
-        connection = socket = None
+    async def _converse(self, wire: Wire) -> None:
+        socket = None
         try:
             async with trio.open_nursery() as nursery:
                 with trio.fail_after(gate.HEAD_S):
-                    request = await wrap_server_stream(nursery, admitted, 1, self._config.max_message, 1 << 16)
+                    request = await wrap_server_stream(nursery, wire, 1, self._config.max_message, 1 << 16)
                     socket = await request.accept()
-                await (connection := Connection(socket, self._methods)).run()
+                await Connection(socket, wire, self._methods).run()
         finally:
             # trio-websocket says nothing when it drops a peer for a bad frame, or is itself cancelled.
-            closed = socket and socket.closed
-            if connection and not connection.sending and (not closed or closed.code in (1002, 1007)):
+            if socket:
+                closed = socket.closed
                 code, reason = (closed.code, closed.reason or "") if closed else (1001, "The daemon is going away.")
-                text = reason.encode("ascii", "replace")[:120]
                 with trio.move_on_after(0.1, shield=True), contextlib.suppress(*_GONE):
-                    await stream.send_all(struct.pack("!BBH", 0x88, 2 + len(text), code) + text)
+                    if code != 1006:
+                        await wire.say_close(code, reason)
 
 
 def _token(home: Path) -> str:
