@@ -18,12 +18,15 @@ class Document:
     def __init__(self, data: bytes, encoding: Encoding | None = None) -> None:
         self.encoding = encoding = encoding or encoding_of(data)
         self.body = self._utf8 = data.removeprefix(encoding.bom)
+        self._bytewise = True
+        """Whether a match in the bytes is always a match in the text."""
         if encoding.codec != "utf-8":
             whole_units = self.body[: len(self.body) - len(self.body) % encoding.width]
             try:
-                self._utf8 = whole_units.decode(encoding.codec, encoding.lossless).encode("utf-8", "surrogatepass")
+                text = whole_units.decode(encoding.codec, encoding.lossless)
             except UnicodeError:
                 raise self._unsafe() from None
+            self._utf8, self._bytewise = text.encode("utf-8", "surrogatepass"), len(text) == len(self.body)
         head = data[len(encoding.bom) : CHUNK].decode(encoding.codec, "replace")
         self._cr_ends = ends_lines_with_cr(head)
         self.view = self._utf8
@@ -41,7 +44,7 @@ class Document:
 
     def replaced(self, old: str, new: str) -> bytes | None:
         """The file with every `old` replaced, if that needs no care for encodings or line ends."""
-        if self.body is self.view or (self.body is self._utf8 and not {"\r", "\n"} & set(old + new)):
+        if self._bytewise and (self._utf8 is self.view or not {"\r", "\n"} & set(old + new)):
             return self.encoding.bom + self.body.replace(self.encode(old), self.encode(new))
         return None
 

@@ -114,6 +114,9 @@ def _guess(sample: bytes, may_be_binary: bool) -> Encoding:
 
     era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)
-    if found["encoding"] is None and may_be_binary:
+    encoding = Encoding(codecs.lookup(found["encoding"] or "utf-8").name)
+    if may_be_binary and found["encoding"] is None:
         raise Binary(found["mime_type"])
-    return Encoding(codecs.lookup(found["encoding"] or "utf-8").name)
+    if encoding.width > 1 and min(sample.decode(encoding.codec, "ignore"), default="") < "\a":
+        raise Binary(None)  # a table of small numbers looks like UTF-16 too
+    return encoding

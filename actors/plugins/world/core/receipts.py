@@ -31,8 +31,8 @@ class Receipt:
         self._scratch, self._fd = scratch, fd
         self._staged = os.path.join(scratch, "receipt.staged")
         self.facts: dict[str, Any] = {}
-        with suppress(ValueError, TypeError):
-            for line in os.pread(fd, os.fstat(fd).st_size, 0).splitlines():
+        for line in os.pread(fd, os.fstat(fd).st_size, 0).splitlines():
+            with suppress(ValueError, TypeError):
                 self.facts.update(json.loads(line))
 
     def clear(self) -> None:
@@ -41,8 +41,8 @@ class Receipt:
         self.facts = {}
 
     def note(self, **facts: object) -> None:
-        write_all(self._fd, json.dumps(facts).encode() + b"\n", os.fstat(self._fd).st_size)
         self.facts.update(facts)
+        write_all(self._fd, b"\n" + json.dumps(facts).encode(), os.fstat(self._fd).st_size)
 
     def sync(self) -> None:
         os.fsync(self._fd)

@@ -86,7 +86,10 @@ def _folder(access: Access, real: str, stack: ExitStack, create: bool = False) -
         with suppress(FileExistsError):
             os.mkdir(os.path.basename(real), dir_fd=parent)
         sync_folder(".", parent)
-    fd = access.open(real, os.O_PATH | os.O_DIRECTORY)
+    try:
+        fd = access.open(real, os.O_PATH | os.O_DIRECTORY)
+    except NotADirectoryError:
+        raise Refusal(f"{shown(access, real)} is not a folder, so nothing can be made in it.") from None
     stack.callback(os.close, fd)
     return fd
 
@@ -131,9 +134,10 @@ def _in_place(access: Access, receipt: Receipt, real: str, old: bytes, new: byte
                 _overwrite(fd, os.pread(fd, len(old), 0), old)
                 receipt.unstage()
             raise
-        receipt.note(after=stamp(new, os.fstat(fd)))
-        receipt.sync()
-        receipt.unstage()
+        with suppress(OSError):  # the change is made, and what stays staged lets a repeat see that
+            receipt.note(after=stamp(new, os.fstat(fd)))
+            receipt.sync()
+            receipt.unstage()
     finally:
         os.close(fd)
 

@@ -11,6 +11,7 @@ from callboard.actors.plugins.world.core import globs
 from callboard.actors.plugins.world.core.walking import Tree
 
 PR_SET_PDEATHSIG = 1
+STDIN = "/proc/self/fd/0"
 _GAP = re.compile(rb"\n\r?\n")
 
 
@@ -20,7 +21,7 @@ class Unavailable(Exception):
 
 def files(tree: Tree, pattern: str) -> Generator[list[str], None, None]:
     """Batches of relative paths: all that match the pattern, and perhaps more."""
-    with _run(["--files", *_scope(tree, pattern)], tree.root) as output:
+    with _walk(tree, pattern, ["--files"]) as output:
         rest = b""
         while chunk := os.read(output.fileno(), 1 << 20):
             whole, _, rest = (rest + chunk).rpartition(b"\0")
@@ -34,9 +35,9 @@ def matches(
     options = ["--heading", "--with-filename", "--line-number", "--crlf", f"--max-count={most}", f"--regexp={pattern}"]
     options += [f"--max-columns={4 * width + 4}", "--max-columns-preview"]
     if isinstance(where, Tree):
-        running = _run([*options, *_scope(where, include)], where.root)
+        running = _walk(where, include, options)
     else:
-        running = _run([*options, "--text", "/proc/self/fd/0"], "/", where)
+        running = _run([*options, "--text", STDIN], "/", where)
     with running as output:
         rest = b""
         while chunk := os.read(output.fileno(), 1 << 20):
@@ -50,10 +51,12 @@ def matches(
             yield os.fsdecode(path[2:]), lines
 
 
-def _scope(tree: Tree, pattern: str) -> list[str]:
-    options = ["--hidden", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude", "--glob=!.git"]
-    options += ["--no-require-git"] * (not tree.in_repository)
-    options += ["--no-ignore-parent"] * (not tree.obeys_parents) + ["--no-ignore"] * (not tree.obeys_gitignore)
+@contextmanager
+def _walk(tree: Tree, pattern: str, task: list[str]) -> Iterator[IO[bytes]]:
+    options = [*task, "--hidden", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-exclude", "--glob=!.git"]
+    options += ["--no-require-git"] * (not tree.in_repository) + ["--no-ignore"] * (not tree.obeys_gitignore)
+    # Ripgrep misplaces the anchored rules of parent folders, each version in its own way, so it is handed ours.
+    options += ["--no-ignore-parent", f"--ignore-file={STDIN}"]
     options += ["--glob=!/" + re.sub(r"([][*?{}\\ ])", r"\\\1", path) for path in tree.hidden]
     # A --glob that selects would override .gitignore. A type does not, but it knows only a file's name.
     names = [choice.rpartition("/")[2] for choice in globs.alternatives(pattern)]
@@ -61,11 +64,14 @@ def _scope(tree: Tree, pattern: str) -> list[str]:
         re.fullmatch(r"[\w.*-]+", name, re.A) and "**" not in name for name in names
     ):
         options += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
-    return [*options, "./"]
+    with open(os.memfd_create("gitignore"), "wb", buffering=0) as inherited:
+        inherited.write(os.fsencode("\n".join(tree.inherited.lines)))
+        with _run([*options, "./"], tree.root, inherited.fileno()) as output:
+            yield output
 
 
 @contextmanager
-def _run(options: list[str], cwd: str, stdin: int | None = None) -> Iterator[IO[bytes]]:
+def _run(options: list[str], cwd: str, stdin: int) -> Iterator[IO[bytes]]:
     import ctypes
     import subprocess
 
@@ -81,19 +87,14 @@ def _run(options: list[str], cwd: str, stdin: int | None = None) -> Iterator[IO[
         if os.getppid() != worker:
             os._exit(1)
 
-    try:
-        process = subprocess.Popen(
-            [program, "--no-config", "--no-messages", "--color=never", "--null", *options],
-            cwd=cwd,
-            stdin=subprocess.DEVNULL if stdin is None else stdin,
-            stdout=subprocess.PIPE,
-            stderr=(complaints := os.memfd_create("rg")),
-            preexec_fn=end_with_worker,
-        )
-    except OSError:
-        os.close(complaints)
-        raise Unavailable from None
-    with process, open(complaints, "rb") as errors:
+    command = [program, "--no-config", "--no-messages", "--color=never", "--null", *options]
+    with open(os.memfd_create("errors"), "rb") as errors:
+        try:
+            process = subprocess.Popen(
+                command, cwd=cwd, stdin=stdin, stdout=subprocess.PIPE, stderr=errors, preexec_fn=end_with_worker
+            )
+        except OSError:
+            raise Unavailable from None
         try:
             assert process.stdout
             yield process.stdout
@@ -102,4 +103,5 @@ def _run(options: list[str], cwd: str, stdin: int | None = None) -> Iterator[IO[
             if status not in (0, 1, 2) or (status == 2 and errors.tell()):
                 raise Unavailable
         finally:
-            process.kill()
+            with process:
+                process.kill()

@@ -45,7 +45,7 @@ def glob(access: Access, pattern: str, path: str | None) -> str:
     if count > len(found):
         notes.append(f"The first {len(found)} of {count:,} files. Narrow the pattern or the path to see others.")
     rows = [shown(access, os.path.join(root, relative)) for relative in found]
-    return _answer(rows, notes, f"No files match {printable(pattern)} in {shown(access, root)}. {SKIPPED}")
+    return _answer(rows, notes, f"No files match {printable(pattern)} in {printable(root)}. {SKIPPED}")
 
 
 def grep(access: Access, pattern: str, path: str | None, include: str | None) -> str:
@@ -66,7 +66,7 @@ def grep(access: Access, pattern: str, path: str | None, include: str | None) ->
             break
         rows.append(row)
     hint = "Each line is matched on its own." if r"\n" in pattern else SKIPPED * os.path.isdir(root)
-    return _answer(rows, notes, f"No matches in {shown(access, root)}. {hint}".strip())
+    return _answer(rows, notes, f"No matches in {printable(root)}. {hint}".strip())
 
 
 class _First:

@@ -1,20 +1,17 @@
 """Which files a search covers, and a walk over them that agrees with ripgrep's."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from itertools import pairwise
 
-from callboard.actors.plugins.world.core import globs
 from callboard.actors.plugins.world.core.access import Access, Refusal
+from callboard.actors.plugins.world.core.gitignore import Rules
 from callboard.actors.plugins.world.core.opening import open_file
 
 MAX_GITIGNORE = 1024 * 1024
 
-Rules = tuple[tuple[int, re.Pattern[str], list[bool]], ...]
-"""For each .gitignore, innermost first: the length of its folder's path, its lines, and which of them ignore."""
+Nest = tuple[tuple[int, Rules], ...]
+"""The rules that hold in a folder, innermost first, each with the length of its own folder's path."""
 
 
 class Tree:
@@ -24,37 +21,39 @@ class Tree:
         self.access = access
         self.root = real.rstrip("/") + "/"
         self.hidden = [path.removeprefix(self.root) for path in access.hidden if path.startswith(self.root)]
-        lineage = [self.root[: match.end()] for match in re.finditer("/", self.root)]
-        tops = [index for index, folder in enumerate(lineage) if os.path.exists(folder + ".git")]
-        self.in_repository = bool(tops)
-        """If so, no .gitignore reaches into a repository from outside it."""
-        self.obeys_parents = self.obeys_gitignore = True
-        self._inherited: Rules = ()
-        lineage = lineage[max(tops, default=0) :]
-        for folder, child in pairwise(lineage):
-            self._inherited = self._rules(folder) + self._inherited
-            self.obeys_parents &= not _ignored(self._inherited, child)
-        # Whoever names an ignored folder wants it searched, also when the rule is `build/*`, or a `*` inside it.
-        if real != access.cwd and _ignores_everything(self._rules(self.root), self.root) and len(lineage) > 1:
-            self.obeys_gitignore = False
-        if not self.obeys_parents or _ignores_everything(self._inherited, self.root):
-            self.obeys_parents, self._inherited = False, ()
+        lineage = [self.root[: at + 1] for at, letter in enumerate(self.root) if letter == "/"]
+        top = next((folder for folder in reversed(lineage) if os.path.exists(folder + ".git")), None)
+        self.in_repository = top is not None
+        self.inherited = self._inherit(top or "/")
+        """What the folders above say of this one's contents."""
+        # Whoever names a folder wants it searched, even if it ignores itself as a virtual environment does.
+        self.obeys_gitignore = real == access.cwd or not self._rules(self.root).ignore_everything()
 
     def files(self) -> Iterator[str]:
         """Relative to the root, in order. Links are left out."""
-        stack = [(self.root, self._inherited)]
+        outermost: Nest = ((len(self.root), self.inherited),) if self.inherited.lines else ()
+        stack = [(self.root, outermost)]
         while stack:
-            path, rules = stack.pop()
+            path, nest = stack.pop()
             if not path.endswith("/"):
                 yield path[len(self.root) :]
                 continue
             names = self._list(path)
-            if self.in_repository and (".git/" in names or ".git" in names):
-                rules = ()
+            if ".git/" in names or ".git" in names:  # rules stop at another repository
+                nest = outermost
             if self.obeys_gitignore and ".gitignore" in names:
-                rules = self._rules(path) + rules
+                nest = ((len(path), self._rules(path)), *nest)
             children = [path + name for name, plain in names.items() if plain and name not in (".git", ".git/")]
-            stack += [(child, rules) for child in sorted(children, reverse=True) if not _ignored(rules, child)]
+            stack += [(child, nest) for child in sorted(children, reverse=True) if not _ignored(nest, child)]
+
+    def _inherit(self, folder: str) -> Rules:
+        """Rules that would hide the whole search, as `build/` and `build/*` do for `build`, are set aside."""
+        rules = Rules()
+        for name in self.root[len(folder) :].split("/")[:-1]:
+            rules = Rules(rules.lines + self._rules(folder).lines)
+            rules = Rules() if rules.verdict(name + "/") else rules.inside(name)
+            folder += name + "/"
+        return Rules() if rules.ignore_everything() else rules
 
     def _list(self, folder: str) -> dict[str, bool]:
         """Each name, and whether it is a file or folder that may be searched."""
@@ -72,35 +71,14 @@ class Tree:
         return names
 
     def _rules(self, folder: str) -> Rules:
-        if os.path.isfile(folder + ".gitignore"):
-            with (
-                suppress(OSError, Refusal),
-                open_file(self.access, self.access.readable(folder + ".gitignore")) as file,
-            ):
-                return ((len(folder), *_parse(file.read(MAX_GITIGNORE))),)
-        return ()
+        if os.path.isfile(path := folder + ".gitignore"):
+            with suppress(OSError, Refusal), open_file(self.access, self.access.readable(path)) as file:
+                return Rules.parse(file.read(MAX_GITIGNORE))
+        return Rules()
 
 
-@lru_cache(64)
-def _parse(gitignore: bytes) -> tuple[re.Pattern[str], list[bool]]:
-    """One group a line, the last line first, since that is the one that wins."""
-    groups, ignores = [], []
-    for line in reversed(os.fsdecode(gitignore).removeprefix("\ufeff").split("\n")):
-        line = line.removesuffix("\r")
-        line = line if line.endswith("\\ ") else line.rstrip()
-        if not line.startswith("#") and (pattern := line.removeprefix("!").removesuffix("/")):
-            groups.append(f"({globs.to_regex(pattern)}{'/' if line.endswith('/') else '/?'})")
-            ignores.append(not line.startswith("!"))
-    return re.compile("|".join(groups) or "(?!)", re.S), ignores
-
-
-def _ignored(rules: Rules, path: str) -> bool:
-    for start, lines, ignores in rules:
-        if match := lines.fullmatch(path, start):
-            return ignores[(match.lastindex or 0) - 1]
+def _ignored(nest: Nest, path: str) -> bool:
+    for start, rules in nest:
+        if (verdict := rules.verdict(path, start)) is not None:
+            return verdict
     return False
-
-
-def _ignores_everything(rules: Rules, folder: str) -> bool:
-    """Judged by a name that only a wildcard can match."""
-    return _ignored(rules, folder + "\0") and _ignored(rules, folder + "\0/")
