@@ -3,12 +3,11 @@
 import base64
 from pathlib import Path
 
-from callboard.actors.plugins.world.core import images
+from callboard.actors import images
 from callboard.storage.codec import structure
 from callboard.storage.events import Image
+from callboard.storage.transcript import MOST_IMAGE_BYTES, MOST_IMAGES
 from callboard.supervisor.refusal import Refused
-
-MOST = 20
 
 
 def image_of(path: Path) -> Image:
@@ -22,8 +21,8 @@ def image_of(path: Path) -> Image:
 
 
 def check(attached: tuple[Image, ...]) -> None:
-    if len(attached) > MOST:
-        raise Refused("invalid", f"A prompt can have {MOST} images.")
+    if len(attached) > MOST_IMAGES or sum(len(image.data) for image in attached) > MOST_IMAGE_BYTES:
+        raise Refused("invalid", f"A prompt can have {MOST_IMAGES} images, of {MOST_IMAGE_BYTES:,} bytes in base64.")
     for number, image in enumerate(attached, 1):
         try:
             data = base64.b64decode(image.data, validate=True)

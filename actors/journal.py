@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from callboard.actors.seams.agent import V, View
-from callboard.actors.state import State, apply
+from callboard.actors.state import State, apply, replay
 from callboard.storage.events import PROGRESS, Damaged, Event, Input, Settings
 from callboard.storage.log import Log
 from callboard.storage.rows import Activity, Summary
@@ -37,7 +37,7 @@ class Journal:
                 event = entry.event()
                 if event == Damaged(Settings.type):
                     event = settings  # the session's row has the latest
-                self.state = apply(self.state, event)
+                self.state = replay(self.state, event)
                 self._keep(event)
             await trio.lowlevel.checkpoint()
         if summary := self._summarise(self.state):  # only if rows were lost

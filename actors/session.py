@@ -155,6 +155,7 @@ class Session:
             if not ((pending := self.state.pending(role.removeprefix("call:"))) and pending.begun):
                 child.cancel()
         await self._rested.until(lambda: not (self._work or self._jobs))
+        await self._flush()
 
     def close(self, why: Refused) -> None:
         """After the last run: turn away whoever still waits, and let go of the log."""
@@ -190,6 +191,9 @@ class Session:
         self._rested.notify()
         if self._journal:
             await self._stage.aclose()
+        await self._flush()
+
+    async def _flush(self) -> None:
         if self._pen:
             with contextlib.suppress(Refused):
                 await self._pen.flushed()

@@ -48,4 +48,3 @@ class Stage:
     async def aclose(self) -> None:
         while self._links:
             await self._links.pop()[1].aclose()
-

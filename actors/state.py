@@ -132,9 +132,26 @@ def apply(state: State, event: Event) -> State:
     except IllegalEvent:
         if not state.damaged:
             raise IllegalEvent(f"{event.type} cannot come here: {event!r:.200}") from None
-    match event:  # find our feet again at the edge of a turn
+    return _salvage(state, event)
+
+
+def replay(state: State, event: Event) -> State:
+    """`apply` for a stored event. Only legal ones are stored, so one that is out of order follows a lost row."""
+    try:
+        return apply(state, event)
+    except IllegalEvent:
+        return _salvage(evolve(state, damaged=True), event)
+
+
+def _salvage(state: State, event: Event) -> State:
+    """Let no input run twice, and find our feet again at the edge of a turn."""
+    match event:
         case TurnStart():
             return evolve(_open(state, event), damaged=True)
+        case StepStart():
+            return _without(state, event.inputs)
+        case UserMessage(input=str(taken)):
+            return _without(state, (taken,))
         case TurnEnd():
             return evolve(state, turn=None, turns=event.turn, damaged=False)
     return state
@@ -166,11 +183,9 @@ def _session(state: State, event: Event) -> State:
         case TurnEnd():
             if turn is None or turn.step or turn.number != event.turn:
                 raise IllegalEvent
-            return evolve(_without(state, turn.inputs) if state.damaged else state, turn=None, damaged=False)
+            return evolve(state, turn=None, damaged=False)
         case StepStart():
             state = _without(state, event.inputs)
-        case UserMessage(input=str(taken)) if state.damaged:
-            state = _without(state, (taken,))
     if not isinstance(event, _IN_TURN):
         return state
     if turn is None:

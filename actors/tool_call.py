@@ -6,7 +6,18 @@ import secrets
 import attrs
 import trio
 
-from callboard.actors.seams.tools import EXECUTE, POST_EXECUTE, PRE_EXECUTE, Allow, Ask, Call, Deny, Effect, Finished, Tool
+from callboard.actors.seams.tools import (
+    EXECUTE,
+    POST_EXECUTE,
+    PRE_EXECUTE,
+    Allow,
+    Ask,
+    Call,
+    Deny,
+    Effect,
+    Finished,
+    Tool,
+)
 from callboard.actors.seams.world import Place, WorldError
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import Pending

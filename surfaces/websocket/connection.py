@@ -4,6 +4,7 @@ One task reads and one writes. Replies wait in a bounded outbox. Events do not w
 from each watch's cursor when the socket has room, so a client that stalls costs only its own progress.
 """
 
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 import attrs
 import orjson
 import trio
-from trio_websocket import WebSocketConnection
+from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from callboard.storage.codec import dumps, nearest, parse_json, structure
 from callboard.storage.follow import Cursor
@@ -27,6 +28,9 @@ IN_FLIGHT = 1024
 OUTBOX_BYTES = 4 << 20
 WATCHES = 10_000
 _WRITE_BYTES = 1 << 17
+_LAST_WORDS_S = 0.2
+
+GONE = (ConnectionClosed, trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError)
 
 
 @attrs.frozen
@@ -74,19 +78,25 @@ class Connection:
                     # Each request starts before the next is read, so they reach a session in the order sent.
                     nursery.start_soon(self._serve, await self._socket.get_message())
         finally:
+            with trio.move_on_after(_LAST_WORDS_S, shield=True), contextlib.suppress(Refused, *GONE):
+                while (self._outbox or self._moved) and not self._socket.closed:
+                    await self._write_some()
             for session in list(self._watches):
                 self.unwatch(session)
 
     async def _write(self) -> None:
         while True:
             await self._to_send.until(lambda: self._outbox or self._moved)
-            texts, size = [], 0
-            while size < _WRITE_BYTES and (self._outbox or self._moved):
-                if text := self._next_reply() if self._outbox else self._next_events():
-                    texts.append(text)
-                    size += len(text)
-            if texts:
-                await self._wire.send_texts(texts)
+            await self._write_some()
+
+    async def _write_some(self) -> None:
+        texts, size = [], 0
+        while size < _WRITE_BYTES and (self._outbox or self._moved):
+            if text := self._next_reply() if self._outbox else self._next_events():
+                texts.append(text)
+                size += len(text)
+        if texts:
+            await self._wire.send_texts(texts)
 
     def _next_reply(self) -> bytes:
         self._outbox_bytes -= len(self._outbox[0])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import attrs
 import trio
-from trio_websocket import ConnectionClosed, wrap_server_stream
+from trio_websocket import wrap_server_stream
 
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.environment import Environment
@@ -20,13 +20,11 @@ from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.home import DAEMON_FILE, write_private
 from callboard.surfaces.websocket import gate
-from callboard.surfaces.websocket.connection import Connection, Method
+from callboard.surfaces.websocket.connection import GONE, Connection, Method
 from callboard.surfaces.websocket.methods import methods
 from callboard.surfaces.websocket.wire import Wire
 
 logger = logging.getLogger("callboard")
-
-_GONE = (ConnectionClosed, trio.BrokenResourceError, trio.ClosedResourceError, trio.TooSlowError)
 
 
 @attrs.frozen
@@ -57,7 +55,7 @@ class Server:
                     await gate.respond(stream, 503, f"{self._config.max_connections} connections are open already.")
                 elif wire := await gate.admit(stream, self._token):
                     await self._converse(wire)
-            except* _GONE:
+            except* GONE:
                 pass
             except* Exception:
                 logger.exception("A connection failed")
@@ -78,7 +76,7 @@ class Server:
             if socket:
                 closed = socket.closed
                 code, reason = (closed.code, closed.reason or "") if closed else (1001, "The daemon is going away.")
-                with trio.move_on_after(0.1, shield=True), contextlib.suppress(*_GONE):
+                with trio.move_on_after(0.1, shield=True), contextlib.suppress(*GONE):
                     if code != 1006:
                         await wire.say_close(code, reason)
 

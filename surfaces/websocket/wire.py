@@ -19,7 +19,9 @@ def frame(opcode: int, payload: bytes) -> bytes:
     size = len(payload)
     if size < 126:
         return struct.pack("!BB", opcode, size) + payload
-    return (struct.pack("!BBH", opcode, 126, size) if size < 1 << 16 else struct.pack("!BBQ", opcode, 127, size)) + payload
+    return (
+        struct.pack("!BBH", opcode, 126, size) if size < 1 << 16 else struct.pack("!BBQ", opcode, 127, size)
+    ) + payload
 
 
 class Wire(trio.abc.Stream):

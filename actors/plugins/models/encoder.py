@@ -28,8 +28,8 @@ class Encoder:
         for at, message in enumerate(messages[known:], known):
             if isinstance(message, AssistantMessage) and AFRESH in self._own_replay(message, request):
                 self._afresh = at
-        floor = len(messages) if afresh else max(self._afresh, request.rebased if self._dialect.signs_prefix else 0)
-        if (basis := (request.model, request.system, request.tools, floor)) != self._basis:
+        floor = len(messages) if afresh else self._afresh
+        if (basis := (request.model, request.system, request.tools, request.voided, floor)) != self._basis:
             self._begin(request)
             self._basis, known = basis, 0
         self._history += [orjson.dumps(item) for item in self._items(request, known, floor)]
@@ -57,7 +57,8 @@ class Encoder:
             elif isinstance(message, AssistantMessage):
                 following = messages[at + 1 : at + 1 + len(message.tool_calls)]
                 results = [result for result in following if isinstance(result, ToolResult)]
-                replay = unpack(message) if at >= floor and self._own_replay(message, request) else {}
+                void = at < floor or (self._dialect.signs_prefix and at in request.voided)
+                replay = unpack(message) if not void and self._own_replay(message, request) else {}
                 items += self._dialect.exchange(message, results, replay, request.model)
         return items
 

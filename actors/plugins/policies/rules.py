@@ -75,7 +75,7 @@ def _simple_commands(text: str) -> list[list[str]] | None:
     masked = _QUOTED.sub(lambda found: "\0" * len(found[0]), text)
     parts, start = [], 0
     for end, after in [*(found.span() for found in _JOINS.finditer(masked)), (len(text), len(text))]:
-        if not _PLAIN.fullmatch(masked[start:end].replace(" 2>&1", "")):
+        if not _PLAIN.fullmatch(re.sub(r" 2>&1(?= |$)", "", masked[start:end])):
             return None
         if words := shlex.split(text[start:end]):
             parts.append([" ".join(words)])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from io import BufferedReader
 from typing import Any
 
-from callboard.actors.plugins.world.core import images
+from callboard.actors import images
 from callboard.actors.plugins.world.core.access import Access, Refusal
 from callboard.actors.plugins.world.core.encoding import Binary, Decoder
 from callboard.actors.plugins.world.core.opening import (

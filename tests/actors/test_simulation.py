@@ -1,0 +1,52 @@
+import attrs
+import pytest
+
+from callboard.actors import session, turn
+from callboard.actors.journal import Journal
+from callboard.actors.seams.tools import Tool
+from callboard.storage.log import Log
+from support.simulation import simulate
+
+
+@pytest.mark.parametrize("first", range(0, 300, 50))
+def test_nothing_is_lost_repeated_or_left_running(first):
+    assert {seed: faults for seed in range(first, first + 50) if (faults := simulate(seed).faults)} == {}
+
+
+@pytest.mark.parametrize("seed", [6, 7])
+def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed):
+    commits = simulate(seed, cuts=set()).commits
+    assert commits > 20
+    assert {cut: faults for cut in range(2, 2 * commits + 2) if (faults := simulate(seed, {cut}).faults)} == {}
+
+
+def test_a_seed_replays():
+    assert simulate(7).story == simulate(7).story != simulate(11).story
+
+
+async def acknowledge_early(log, write):
+    log.writer.send(write)
+
+
+async def never_wait(journal):
+    pass
+
+
+BUGS = {
+    "every tool is run again": (Tool, "recovery", "again", "happened twice"),
+    "input is acknowledged before its commit": (Log, "request", acknowledge_early, "acknowledged before its commit"),
+    "work begins before its commit": (Journal, "flushed", never_wait, "not the log's projection"),
+    "a begun call is said not to have begun": (
+        turn,
+        "cut_short",
+        lambda it, cancelled, real=turn.cut_short: real(attrs.evolve(it, begun=None), cancelled),
+        "a hidden effect",
+    ),
+    "a cancel is not logged": (session, "TurnCancel", turn.TurnResume, "a cancel was answered early"),
+}
+
+
+@pytest.mark.parametrize(("target", "name", "bug", "symptom"), BUGS.values(), ids=BUGS)
+def test_the_simulation_catches_a_planted_bug(monkeypatch, target, name, bug, symptom):
+    monkeypatch.setattr(target, name, bug)
+    assert any(symptom in fault for seed in range(200) for fault in simulate(seed).faults)
