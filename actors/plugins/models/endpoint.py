@@ -7,8 +7,10 @@ import urllib.request
 from collections.abc import Mapping
 
 import attrs
+import httpcore
 import httpx
 
+from callboard.actors.plugins.models.sockets import BeforeWait, Transport
 from callboard.supervisor.refusal import Refused
 
 
@@ -24,14 +26,13 @@ class Endpoint:
         """For messages. The rest of a URL can hold secrets."""
         return self.url.netloc.decode() + (f" (through {self.proxy.netloc.decode()})" if self.proxy else "")
 
-    def open(self) -> httpx.AsyncHTTPTransport:
+    def open(self, before_wait: BeforeWait) -> Transport:
         """Below httpx's client there are no cookies, no redirects and no reading of the environment."""
-        secure_proxy = self.proxy and self.proxy.scheme == "https"
-        return httpx.AsyncHTTPTransport(
-            verify=_tls(trusting=self.url.scheme == "https"),
-            proxy=self.proxy and httpx.Proxy(self.proxy, ssl_context=_tls(trusting=True) if secure_proxy else None),
-            limits=httpx.Limits(keepalive_expiry=60),  # outlasts most tool calls, and not a router's memory of us
-        )
+        proxy = None
+        if self.proxy:
+            parsed, tls = httpx.Proxy(self.proxy), _tls(trusting=True) if self.proxy.scheme == "https" else None
+            proxy = httpcore.Proxy(str(parsed.url), parsed.raw_auth, ssl_context=tls)
+        return Transport(_tls(trusting=self.url.scheme == "https"), proxy, before_wait)
 
 
 @functools.cache

@@ -12,15 +12,13 @@ from callboard.actors.plugins.models.dialect import Dialect
 from callboard.actors.plugins.models.encoder import Encoder
 from callboard.actors.plugins.models.endpoint import Endpoint
 from callboard.actors.plugins.models.failures import classify, read_error, rejects_replay, retry_after
-from callboard.actors.plugins.models.reader import Reader
 from callboard.actors.plugins.models.replay import AFRESH
+from callboard.actors.plugins.models.sockets import BeforeWait
 from callboard.actors.plugins.models.sse import LONGEST_ERROR
 from callboard.actors.seams.models import Emitter, Failure, Reply
 from callboard.storage.events import Json
 from callboard.storage.transcript import Request
-from callboard.supervisor.cell import sole
 from callboard.supervisor.refusal import Refused
-from callboard.supervisor.signal import Signal
 
 LINGER_S = 0.25
 """How long the end of the body may trail the end of the reply. Only a connection read to its end can be reused."""
@@ -36,8 +34,8 @@ class HttpLink:
     ) -> None:
         self._dialect, self._locate = dialect, locate
         self._encoder = Encoder(dialect, extra_body)
-        # httpx times each read by itself, so any byte, even of a keep-alive comment, puts the deadline off.
-        self._timeouts = {"connect": connect_s, "read": idle_s, "write": idle_s}
+        self._connect_s, self._idle_s = connect_s, idle_s
+        self._before_wait: BeforeWait
         self._endpoint: Endpoint | None = None
         self._transport: httpx.AsyncHTTPTransport | None = None
         self._warm = False
@@ -74,23 +72,54 @@ class HttpLink:
         return attrs.evolve(outcome, replay={**(outcome.replay or {}), AFRESH: True})
 
     async def _ask(self, endpoint: Endpoint, body: bytes, emit: Emitter) -> Reply | Failure:
-        try:
-            response = await self._send(endpoint, body)
-        except _BROKEN as error:
-            return self._broken(endpoint, error)
-        try:
-            if response.status_code != 200:
-                return await _refusal(response)
-            reader = self._dialect.reader()
-            broken = await _relay(response, reader, emit)
-            return reader.outcome(self._broken(endpoint, broken) if broken else None)
-        finally:
-            await response.aclose()
+        reader = self._dialect.reader()
+        patience = trio.move_on_after(self._connect_s + self._idle_s)
+        faults: list[Exception] = []
+
+        async def before_wait() -> None:
+            """Any byte, even of a keep-alive comment, puts the deadline off. Moving it costs, so it moves in steps."""
+            try:
+                for item in reader.news():
+                    await emit(item)
+            except Exception as error:  # httpx must not take it for trouble with the socket
+                faults.append(error)
+                patience.cancel()
+            now = trio.current_time()
+            if reader.over:
+                patience.deadline = min(patience.deadline, now + (0 if reader.failure else LINGER_S))
+            elif not self._idle_s <= patience.deadline - now <= 1.1 * self._idle_s:
+                patience.deadline = now + 1.05 * self._idle_s
+
+        self._before_wait = before_wait
+        broken: Failure | None = Failure("TIMEOUT", f"Nothing came from {endpoint.name} for {self._idle_s:g} s.")
+        with patience:
+            try:
+                response = await self._send(endpoint, body)
+                try:
+                    if response.status_code != 200:
+                        return await _refusal(response)
+                    async for data in _body(response):
+                        reader.feed(data)
+                finally:
+                    await response.aclose()
+                broken = None
+            except _BROKEN as error:
+                broken = self._broken(endpoint, error)
+        if faults:
+            raise faults[0]
+        reader.end()
+        for item in reader.news():
+            await emit(item)
+        return reader.outcome(broken)
 
     async def _send(self, endpoint: Endpoint, body: bytes) -> httpx.Response:
-        self._transport = self._transport or endpoint.open()
+        self._transport = self._transport or endpoint.open(lambda: self._before_wait())
         request = httpx.Request(
-            "POST", endpoint.url, headers=endpoint.headers, content=body, extensions={"timeout": self._timeouts}
+            "POST",
+            endpoint.url,
+            headers=endpoint.headers,
+            content=body,
+            extensions={"timeout": {"connect": self._connect_s}},
         )
         warm, self._warm = self._warm, False
         try:
@@ -105,9 +134,7 @@ class HttpLink:
 
     def _broken(self, endpoint: Endpoint, error: Exception) -> Failure:
         if isinstance(error, httpx.ConnectTimeout):
-            return Failure("TIMEOUT", f"No connection to {endpoint.name} within {self._timeouts['connect']:g} s.")
-        if isinstance(error, httpx.TimeoutException):
-            return Failure("TIMEOUT", f"Nothing came from {endpoint.name} for {self._timeouts['read']:g} s.")
+            return Failure("TIMEOUT", f"No connection to {endpoint.name} within {self._connect_s:g} s.")
         what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ProxyError) else "Lost"
         return Failure("NETWORK", f"{what} {endpoint.name}: {_cause(error)}")
 
@@ -115,44 +142,6 @@ class HttpLink:
 def _body(response: httpx.Response) -> AsyncIterable[bytes]:
     """Leave it by cancelling, not by `break`: it is a stack of generators that would be cleaned up late."""
     return cast(httpx.AsyncByteStream, response.stream)
-
-
-async def _relay(response: httpx.Response, reader: Reader, emit: Emitter) -> Exception | None:
-    """Read the body and emit what it says. Gives the error that broke the connection, if one did.
-
-    httpx hands over one HTTP chunk at a time, but lets other tasks run only when it goes back to the socket.
-    So a second task that emits finds, each time it wakes, all that a read has brought.
-    """
-    changed = Signal()
-    ended = False
-    broken: Exception | None = None
-
-    async def receive() -> None:
-        nonlocal ended, broken
-        with trio.CancelScope() as scope:
-            try:
-                async for data in _body(response):
-                    reader.feed(data)
-                    if reader.over:
-                        scope.deadline = min(scope.deadline, trio.current_time() + (0 if reader.failure else LINGER_S))
-                    changed.notify()
-            except _BROKEN as error:
-                broken = error
-        reader.end()
-        ended = True
-        changed.notify()
-
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(receive)
-            while not ended or reader.has_news:
-                await changed.until(lambda: ended or reader.has_news)
-                for item in reader.news():
-                    await emit(item)
-    except ExceptionGroup as group:  # what `emit` raises is for the caller to catch
-        error = sole(group)
-        raise error from error.__cause__
-    return broken
 
 
 async def _refusal(response: httpx.Response) -> Failure:

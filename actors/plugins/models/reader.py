@@ -72,10 +72,6 @@ class Reader(abc.ABC):
     def end(self) -> None:
         self._guarded(self._parser.end)
 
-    @property
-    def has_news(self) -> bool:
-        return bool(self._fresh) or self._usage != self._reported
-
     def news(self) -> list[Chunk | UsageReport]:
         """All that came since this was last asked, as one chunk of each kind."""
         news: list[Chunk | UsageReport] = [Chunk(kind, "".join(pieces)) for kind, pieces in self._fresh.items()]

@@ -1,0 +1,115 @@
+"""The sockets under httpx's transport.
+
+Its own set up a deadline for every read and try each once in vain, which was a quarter of a token's cost. These
+also say when they are about to wait: the moment to pass on all that the last read brought, and to renew the one
+deadline that the caller keeps.
+"""
+
+import os
+import select
+import ssl
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import httpcore
+import httpx
+import trio
+
+KEEPALIVE_S = 60
+"""Outlasts most tool calls, and not a router's memory of us."""
+BeforeWait = Callable[[], Awaitable[None]]
+_LOST = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+class Transport(httpx.AsyncHTTPTransport):
+    def __init__(self, tls: ssl.SSLContext, proxy: httpcore.Proxy | None, before_wait: BeforeWait) -> None:
+        self._pool = httpcore.AsyncConnectionPool(
+            tls, proxy, keepalive_expiry=KEEPALIVE_S, network_backend=_Backend(before_wait)
+        )
+
+
+class _Backend(httpcore.AsyncNetworkBackend):
+    def __init__(self, before_wait: BeforeWait) -> None:
+        self._before_wait = before_wait
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: Iterable[Any] | None = None,
+    ) -> httpcore.AsyncNetworkStream:
+        socket = _Socket(await _connecting(trio.open_tcp_stream(host, port), timeout), self._before_wait)
+        return _Connection(socket, socket)
+
+
+async def _connecting(step: Awaitable[Any], timeout: float | None) -> Any:
+    with trio.move_on_after(timeout or float("inf")):
+        try:
+            return await step
+        except _LOST as error:
+            raise httpcore.ConnectError from error
+    raise httpcore.ConnectTimeout
+
+
+class _Socket(trio.abc.Stream):
+    def __init__(self, stream: trio.SocketStream, before_wait: BeforeWait) -> None:
+        self._stream, self._before_wait = stream, before_wait
+        self.fd = stream.socket.fileno()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        await self._before_wait()
+        while True:
+            await trio.lowlevel.wait_readable(self._stream.socket)
+            try:
+                return os.read(self.fd, max_bytes or 1 << 16)
+            except BlockingIOError:
+                continue
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Connection(httpcore.AsyncNetworkStream):
+    def __init__(self, socket: _Socket, top: trio.abc.Stream) -> None:
+        self._socket, self._top = socket, top
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        try:
+            return bytes(await self._top.receive_some(max_bytes))
+        except _LOST as error:
+            raise httpcore.ReadError from error
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        try:
+            if buffer:
+                await self._top.send_all(buffer)
+        except _LOST as error:
+            raise httpcore.WriteError from error
+
+    async def aclose(self) -> None:
+        await self._socket.aclose()
+
+    async def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> httpcore.AsyncNetworkStream:
+        secure = trio.SSLStream(self._top, ssl_context, server_hostname=server_hostname, https_compatible=True)
+        try:
+            await _connecting(secure.do_handshake(), timeout)
+        except BaseException:
+            await self.aclose()
+            raise
+        return _Connection(self._socket, secure)
+
+    def get_extra_info(self, info: str) -> Any:
+        if info != "is_readable":  # which is how the pool learns that an idle connection was closed
+            return None
+        (poll := select.poll()).register(self._socket.fd, select.POLLIN)
+        return bool(poll.poll(0))
