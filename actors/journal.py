@@ -9,7 +9,20 @@ import trio
 
 from callboard.actors.seams.agent import V, View
 from callboard.actors.state import State, apply, replay
-from callboard.storage.events import PROGRESS, Damaged, Event, Input, Settings
+from callboard.storage.events import (
+    PROGRESS,
+    AssistantMessage,
+    Damaged,
+    Event,
+    Input,
+    Settings,
+    StepEnd,
+    StepStart,
+    ToolCall,
+    ToolResult,
+    ToolStart,
+    UserMessage,
+)
 from callboard.storage.log import Log
 from callboard.storage.rows import Activity, Summary
 from callboard.storage.transcript import Transcript
@@ -17,6 +30,8 @@ from callboard.storage.writer import Pen, Write
 
 BACKLOG = 64
 """Writes that a stream may run ahead of the log."""
+_WITHIN_A_TURN = (*PROGRESS, AssistantMessage, ToolCall, ToolStart, ToolResult, StepStart, StepEnd, UserMessage)
+"""The common events, none of which changes the row of a running session."""
 
 
 class Journal:
@@ -79,7 +94,8 @@ class Journal:
             state = apply(state, event)
             sealed.append(event)
             rows.append(row)
-        summary = None if isinstance(events[-1], PROGRESS) else self._summarise(state)
+        quiet = self.summary.status == "running" and all(isinstance(event, _WITHIN_A_TURN) for event in events)
+        summary = None if quiet else self._summarise(state)
         return sealed, state, Write(self.pen, rows, any(event.durable for event in sealed), summary)
 
     def _accept(self, events: list[Event], state: State, write: Write) -> None:

@@ -21,13 +21,13 @@ _Hook = Callable[[Any, Any], Any]
 converter = cattrs.Converter(forbid_extra_keys=True)
 
 
-def _only(what: str, *kinds: type, then: _Hook = lambda value, _: value) -> _Hook:
+def _only(what: str, *kinds: type, then: _Hook | None = None) -> _Hook:
     """Left to itself cattrs makes "None" of null, true of "false", and a list of letters of a string."""
 
     def hook(value: Any, kind: Any) -> Any:
         if type(value) not in kinds:
             raise ValueError(f"expected {what}, not {_shown(value)}")
-        return then(value, kind)
+        return then(value, kind) if then else value
 
     return hook
 
@@ -37,7 +37,7 @@ def _shown(value: object) -> str:
 
 
 def _one_of(value: Any, kind: Any) -> Any:
-    if value not in get_args(kind):
+    if value not in kind.__args__:
         raise ValueError(f"expected one of {', '.join(get_args(kind))}, not {_shown(value)}")
     return value
 

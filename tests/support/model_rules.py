@@ -164,6 +164,7 @@ def _responses(read: _Reading, body: Any) -> None:
                 need(item["content"], "empty content")
                 read.user(read.text(item["content"], "input_text", "input_image"))
             case "message", "assistant":
+                need("type" in item, "Cannot determine type of 'item'")  # llama.cpp's rule
                 need(item["content"], "empty content")
                 read.assistant(read.text(item["content"], "output_text"))
             case "reasoning", None:

@@ -47,7 +47,7 @@ class Responses(Dialect):
             call = {"call_id": self.call_id(block.call), "name": block.name, "arguments": arguments_text(block)}
             return {"type": "function_call", **call, **fields}
         if "id" not in fields:
-            return {"role": "assistant", "content": block, **fields}
+            return {"type": "message", "role": "assistant", "content": block, **fields}
         text = {"type": "output_text", "text": block, "annotations": []}
         return {"type": "message", "role": "assistant", "status": "completed", "content": [text], **fields}
 

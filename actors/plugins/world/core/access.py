@@ -13,7 +13,10 @@ class Refusal(Exception):
 
 
 def within(path: str, roots: Iterable[str]) -> bool:
-    return any(path == root or path.startswith(root.rstrip("/") + "/") for root in roots)
+    for root in roots:
+        if path.startswith(root) and (len(path) == len(root) or path[len(root)] == "/" or root == "/"):
+            return True
+    return False
 
 
 class Access:

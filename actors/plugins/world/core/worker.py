@@ -60,7 +60,8 @@ def _perform(
     if op == "run":
         return command.run(bounds, line.fileno(), lambda text: send(output=text), **args)
     access = bounds.access()
-    os.environ["PATH"] = bounds.trusted_path()
+    if op in ("glob", "grep"):  # they run ripgrep
+        os.environ["PATH"] = bounds.trusted_path()
     if op in _WRITES:
         return _WRITES[op](access, **args)
     with _dying_with(line):
