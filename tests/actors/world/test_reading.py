@@ -69,6 +69,36 @@ def test_a_stray_byte_does_not_garble_utf8(page):
     assert page("日本語のテキスト\n".encode() + b"\xff")["text"] == "1\t日本語のテキスト\n2\t\ufffd"
 
 
+@pytest.mark.parametrize("words", ["£5", "café", "Müller", "naïve", "déjà vu", "½", "¥100", "Åsa", "© 2020", "±1"])
+@pytest.mark.parametrize("line", ["%s", 'price = "%s"'])
+def test_a_little_western_text_is_guessed_to_be_cp1252(page, line, words):
+    assert page(f"{line % words}\n".encode("cp1252"))["text"].startswith(
+        f"1\t{line % words}\n\n(Read as cp1252, a guess;"
+    )
+
+
+@pytest.mark.parametrize(
+    ("codec", "words"),
+    [("cp1250", "Nie można otworzyć pliku"), ("cp1254", "Dosya açılamadı"), ("cp1251", "Ошибка"), ("cp932", "設定")],
+)
+def test_a_little_text_can_still_show_another_encoding(page, codec, words):
+    assert words in page(f'title = "{words}"\n'.encode(codec))["text"]
+
+
+@pytest.mark.parametrize(
+    ("data", "note"),
+    [
+        (b"a\r\nb\r\n", "The file has CRLF line ends, shown as LF; edit and write keep them.)"),
+        (b"a\rb\r", "The file has CR line ends, shown as LF; edit and write keep them.)"),
+        (b"a\r\nb\n", "The file mixes CRLF and LF line ends, all shown as LF; edit keeps them.)"),
+        (b"a\rb\n", ""),
+        ("a\n".encode("utf-16"), "Read as utf-16-le; edit and write keep the encoding.)"),
+    ],
+)
+def test_what_the_text_does_not_show_is_noted(page, data, note):
+    assert page(data)["text"].partition("\n\n(")[2] == note
+
+
 def test_an_encoding_shows_itself_late_in_a_file(page):
     assert page(b"x\n" * CHUNK + "Müller, Größe".encode("cp1252"), CHUNK + 1)["text"].startswith("65537\tMüller, Größe")
 
@@ -81,12 +111,12 @@ def test_following_the_offsets_gives_every_line_once(page, access):
     rng = random.Random(1)
     lines = ["é" * rng.choice([0, 1, 40, 300]) for _ in range(6000)]
     page("".join(line + rng.choice(["\n", "\r\n"]) for line in lines).encode())
-    rows, note = [], "first"
-    while note:
+    rows, note = [], "offset="
+    while "offset=" in note:
         body, _, note = reading.page(access, "f", len(rows) + 1, None)["text"].partition("\n\n(")
         rows += body.split("\n")
         assert len(body.encode()) <= reading.MAX_PAGE
-        assert not note or note.endswith(f"offset={len(rows) + 1}.)")
+        assert len(rows) == len(lines) or f"offset={len(rows) + 1}. " in note
     assert rows == [f"{number}\t{line}" for number, line in enumerate(lines, 1)]
 
 

@@ -138,6 +138,24 @@ def test_matches(tmp_path, access, monkeypatch, pattern, expected):
         assert search.grep(access, pattern, row.partition(":")[0], None) == row
 
 
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("src/[id].tsx", ["src/[id].tsx"]),
+        ("[[...slug]]/*.{js,ts}", ["[[...slug]]/p.js"]),
+        ("{{name}}.py", ["{{name}}.py"]),
+        ("a,b.md", ["a,b.md"]),
+        ("*.ts,*.tsx", ["src/[id].tsx", "src/a.ts"]),
+        ("*.{js,md}, ./src/*.ts,", ["[[...slug]]/p.js", "a,b.md", "src/a.ts"]),
+        ("src/,!*.ts", ["src/[id].tsx"]),
+        ("!src/,!*.js", ["a,b.md", "{{name}}.py"]),
+    ],
+)
+def test_a_pattern_may_be_a_list_or_a_very_name(tmp_path, access, pattern, expected):
+    fill(tmp_path, dict.fromkeys(["src/[id].tsx", "src/a.ts", "[[...slug]]/p.js", "{{name}}.py", "a,b.md"], "x"))
+    assert listed(access, pattern) == expected
+
+
 def test_include_can_exclude(tmp_path, access):
     fill(tmp_path, {"a.py": "x", "a.md": "x"})
     assert search.grep(access, "x", None, "!*.md") == "a.py:1:x"

@@ -66,6 +66,11 @@ def desk(tmp_path):
         (b"\xef\xbb\xbfa\n", "a", "b", b"\xef\xbb\xbfb\n"),
         (b"\xff\xfea\0\n\0\n", "a", "b", b"\xff\xfeb\0\n\0\n"),
         ("日本語です\n".encode() + b"\xff a", "a", "é", "日本語です\n".encode() + b"\xff \xc3\xa9"),
+        ("é ü\n".encode() + b"\xe9 a", "a", "é", "é ü\n".encode() + b"\xe9 \xc3\xa9"),
+        ("é\n".encode() + b"\xe9 a", "a", "é", "é\n".encode() + b"\xe9 \xc3\xa9"),
+        (b'price = "\xa35"\n', "£5", "£5 or £6", b'price = "\xa35 or \xa36"\n'),
+        (b"caf\xe9\n", "café", "café è à", b"caf\xe9 \xe8 \xe0\n"),
+        (b"M\xfcller\n", "Müller", "Müller è à", b"M\xfcller \xe8 \xe0\n"),
     ],
 )
 def test_an_edit_follows_the_file(desk, before, old, new, after):
@@ -146,6 +151,36 @@ def test_a_file_must_have_been_read_as_it_is(desk, padding):
         desk.edit("cc", "d")
 
 
+@pytest.mark.parametrize(
+    ("text", "old", "message"),
+    [
+        ("a long line that holds 5\xa0kg of text", "5 kg", "NO-BREAK SPACE where old_string has U.0020 SPACE"),
+        ("5 kg", "5\xa0kg", "has U.0020 SPACE where old_string has U.00A0 NO-BREAK SPACE"),
+        ("cafe\u0301", "café", "U.0301 COMBINING ACUTE ACCENT where old_string has U.00E9"),
+        ("café", "cafe\u0301", "has U.00E9 .* where old_string has U.0065 .* U.0301"),
+        ("a\u200bb", "ab", "has U.200B ZERO WIDTH SPACE"),
+        ("it\u2019s", "it's", "has U.2019 RIGHT SINGLE QUOTATION MARK"),
+        ("total = \u0441ount", "total = count", "has U.0441 CYRILLIC"),
+    ],
+)
+def test_a_character_that_only_looks_the_same_is_named(desk, text, old, message):
+    desk.given(f"ﬁrst ü\n{text}\n".encode())
+    with pytest.raises(Refusal, match=f"{message}.*\n2\t{text}$"):
+        desk.edit(old, "new")
+
+
+def test_a_change_of_no_byte_is_refused_with_the_way_to_convert_line_ends(desk):
+    desk.given(b"a\r\nb\r\n")
+    with pytest.raises(Refusal, match=r"Nothing was changed.*sed -i"):
+        desk.write("a\nb\n")
+    for old, new in [("a\r\n", "a\n"), ("\r", "")]:
+        with pytest.raises(Refusal, match="sed -i"):
+            desk.edit(old, new, replace_all=True)
+    desk.given(b"a\n")
+    with pytest.raises(Refusal, match=r"f already has this content\.$"):
+        desk.write("a\n")
+
+
 def test_a_touch_is_no_change(desk):
     desk.given(b"a")
     os.utime(desk.file, (1, 1))
@@ -169,7 +204,7 @@ def test_write_keeps_the_encoding_and_line_ends(desk, codec, bom):
 
 def test_text_that_the_encoding_cannot_hold_is_refused(desk):
     desk.given("Müller, Größe\n".encode("cp1252"))
-    with pytest.raises(Refusal, match="cp1252, which cannot hold '日'"):
+    with pytest.raises(Refusal, match=r"guessed to be cp1252, which cannot hold '日'.*may be wrong"):
         desk.edit("Müller", "日本")
 
 

@@ -10,6 +10,10 @@ from collections.abc import Iterable
 from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.encoding import CHUNK, Encoding, encoding_of, ends_lines_with_cr
 
+LINE_ENDS_KEPT = (
+    r"edit and write keep a file's line ends. To convert them use a command, such as sed -i 's/\r$//' for CRLF to LF."
+)
+
 Splice = tuple[int, int, str, int]
 """Start and end in the view, the text to put there, and a place in the line whose end new lines copy."""
 
@@ -32,6 +36,11 @@ class Document:
         self.view = self._utf8
         if b"\r" in self.view:
             self.view = self.view.replace(b"\r" if self._cr_ends else b"\r\n", b"\n")
+
+    @property
+    def hides_cr(self) -> bool:
+        """Whether some line ends are not the LF that the view shows."""
+        return self._cr_ends or len(self._utf8) != len(self.view)
 
     def rewritten(self, text: str) -> bytes:
         """New content in this file's encoding, with the line end that it mostly has."""
@@ -69,8 +78,9 @@ class Document:
             return text.encode(self.encoding.codec)
         except UnicodeEncodeError as error:
             raise Refusal(
-                f"The file is in {self.encoding.codec}, which cannot hold {text[error.start]!r}. Use another "
-                "character or an escape, or first convert the file to UTF-8 with a command such as iconv."
+                f"The file's encoding is guessed to be {self.encoding.codec}, which cannot hold {text[error.start]!r}. "
+                "Use another character or an escape. The guess may be wrong, and converting from the wrong encoding "
+                "corrupts a file, so find out the real one before you convert it."
             ) from None
 
     def _advance_utf8(self, at: int, length: int) -> int:
@@ -106,4 +116,6 @@ class Document:
         return "\r\n" if end > 0 and self._utf8.startswith(b"\r", end - 1) else "\n"
 
     def _unsafe(self) -> Refusal:
-        return Refusal(f"The file is not regular {self.encoding.codec}, and cannot be changed safely. Use a command.")
+        return Refusal(
+            f"The file does not read as regular {self.encoding.codec}, and cannot be changed safely. Use a command."
+        )

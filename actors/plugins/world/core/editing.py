@@ -2,29 +2,36 @@
 
 import difflib
 import re
+import unicodedata
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate, islice, zip_longest
+from itertools import accumulate, islice, takewhile, zip_longest
 
 from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.diffs import line_start
-from callboard.actors.plugins.world.core.document import Document
+from callboard.actors.plugins.world.core.document import LINE_ENDS_KEPT, Document
 
 MAX_LISTED = 20
 MAX_QUOTED = 20
 MAX_COMPARED = 1024 * 1024
 """How much of a file is searched for a line that is merely similar."""
+PLAIN = dict(zip("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2014\u2212", "''\"\"-----", strict=True))
+"""Typographic quotes and dashes, which Unicode's normal forms keep apart from the ASCII ones."""
 
 
 def substitute(document: Document, name: str, old: str, new: str, replace_all: bool) -> tuple[bytes, int]:
     """The file's new bytes, and the number of replacements."""
+    advice = f" {LINE_ENDS_KEPT}" * ("\r" in old + new)
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
         raise Refusal("old_string is empty. Give the text to replace, or use write for a new or empty file.")
     if old == new:
-        raise Refusal("old_string and new_string are the same, line ends aside, so nothing would change.")
+        raise Refusal(f"old_string and new_string are the same, line ends aside, so nothing would change.{advice}")
     view, wanted = document.view, old.encode()
     if (first := view.find(wanted)) < 0:
+        if "\r" in old and document.hides_cr:
+            raise Refusal(f"old_string is not in {name}, whose line ends are matched as LF.{advice}")
         raise Refusal(f"old_string is not in {name}. {_hint(view, old, new)}")
     if not replace_all and view.find(wanted, first + 1) >= 0:
         raise Refusal(_ambiguity(view, wanted, name))
@@ -83,6 +90,8 @@ def _hint(view: bytes, old: str, new: str) -> str:
         return "Leave out the line numbers, which are not part of the file:" + _quote(view, at, height)
     if old.endswith("\n") and old.strip() and view.endswith(old[:-1].encode()):
         return "The file has no final newline, so leave that out of old_string."
+    if (at := _lookalike(view, old)) >= 0:
+        return f"{_mismatch(view, at, old)} Copy the file's characters exactly:" + _quote(view, at, height)
     if words := old.encode().split():
         # The longest word is found at memory speed, and the rest is compared only around it.
         longest, loose = max(words, key=len), re.compile(rb"\s*".join(map(re.escape, words)))
@@ -96,9 +105,42 @@ def _hint(view: bytes, old: str, new: str) -> str:
     advice = "Read the file again and copy the text exactly."
     if (at := _nearest(view, old)) >= 0:
         advice = "The nearest text is:" + _quote(view, at, height)
+        found = view[at : at + 4 * len(old)].decode("utf-8", "replace")
+        same = _alike(found, old)
+        # A letter of another alphabet can look the same too.
+        if not (found[same : same + 1] + old[same : same + 1]).isascii():
+            advice = f"{_mismatch(view, at, old)} {advice}"
     if len(new.strip()) > 10 and new.encode() in view:
         return f"new_string is there already, so the edit may have been made. {advice}"
     return advice
+
+
+def _lookalike(view: bytes, old: str) -> int:
+    """Where `old` is, but for accents, invisible characters and the forms of spaces, quotes and letters."""
+    text = view[:MAX_COMPARED].decode("utf-8", "surrogateescape")
+    plain = {ord(character): _plain(character) for character in {*text, *old}}
+    if not (wanted := old.translate(plain)) or (at := text.translate(plain).find(wanted)) < 0:
+        return -1
+    start = bisect_right(list(accumulate(len(plain[ord(character)]) for character in text)), at)
+    return len(text[:start].encode("utf-8", "surrogateescape"))
+
+
+def _plain(character: str) -> str:
+    parts = unicodedata.normalize("NFKD", PLAIN.get(character, character))
+    return "".join(part for part in parts if part in "\n\t" or unicodedata.category(part) not in ("Mn", "Cf", "Cc"))
+
+
+def _mismatch(view: bytes, at: int, old: str) -> str:
+    """Names the first character at which the view, from `at`, parts from `old`."""
+    found = view[at : at + 4 * len(old) + 40].decode("utf-8", "replace")
+    same = _alike(found, old)
+    return f"The file has {_named(found[same:])} where old_string has {_named(old[same:])}."
+
+
+def _named(text: str) -> str:
+    """The first character, with the accents that are put on it."""
+    characters = [*text[:1], *takewhile(unicodedata.combining, text[1:5])]
+    return " + ".join(f"U+{ord(one):04X} {unicodedata.name(one, repr(one))}" for one in characters) or "nothing"
 
 
 def _nearest(view: bytes, old: str) -> int:

@@ -1,6 +1,7 @@
 """The one place where a file's bytes become text."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ class Encoding(NamedTuple):
     def lossless(self) -> str:
         """The error handler that carries invalid bytes there and back."""
         return "surrogateescape" if self.width == 1 else "surrogatepass"
+
+    @property
+    def guessed(self) -> bool:
+        return not self.bom and self.codec != "utf-8"
 
 
 UTF8 = Encoding("utf-8")
@@ -54,6 +59,8 @@ class Decoder:
     def __init__(self, encoding: Encoding | None = None, cr_ends: bool | None = None) -> None:
         self.encoding = encoding
         """None while all has been ASCII."""
+        self.line_ends: set[str] = set()
+        """Those met so far, of LF, CRLF and CR."""
         self._cr_ends = cr_ends
 
     def text(self, chunks: Iterable[bytes]) -> Iterator[str]:
@@ -62,10 +69,14 @@ class Decoder:
             if cr_ends is None:
                 cr_ends = ends_lines_with_cr(text)
             text, held = held + text, ""
-            if "\r" in text:
-                if text.endswith("\r"):  # its LF may be in the next chunk
-                    text, held = text[:-1], "\r"
-                text = text.replace("\r" if cr_ends else "\r\n", "\n")
+            if text.endswith("\r"):  # its LF may be in the next chunk
+                text, held = text[:-1], "\r"
+            end, name = ("\r", "CR") if cr_ends else ("\r\n", "CRLF")
+            if "\r" in text and (count := text.count(end)):
+                text = text.replace(end, "\n")
+                self.line_ends |= {name, "LF"} if text.count("\n") > count else {name}
+            elif "\n" in text:
+                self.line_ends.add("LF")
             yield text
         yield "\n" if held and cr_ends else held
 
@@ -103,20 +114,27 @@ def _detect(chunk: bytes, first: bool) -> Encoding | None:
 
 
 def _is_utf8(chunk: bytes) -> bool:
-    """A stray byte among many good characters does not make it something else."""
+    """Each good character outweighs a stray byte, unless it is next to one: other encodings form those by chance."""
     text, _ = codecs.utf_8_decode(chunk, "replace", len(chunk) < CHUNK)
     invalid = text.count("\ufffd") - chunk.count("\ufffd".encode())
-    return not invalid or len(text) - len(text.encode("ascii", "ignore")) > 4 * invalid
+    return not invalid or len(re.findall(r"(?<!\ufffd)[^\0-\x7f\ufffd](?!\ufffd)", text)) >= invalid
 
 
 def _guess(sample: bytes, may_be_binary: bool) -> Encoding:
     import chardet  # 0.15 s and 35 MB, which UTF-8 never pays
 
     era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, prefer_superset=True, compat_names=False)
+    ranked = chardet.detect_all(sample, True, encoding_era=era, prefer_superset=True, compat_names=False)
+    found = ranked[0]
     encoding = Encoding(codecs.lookup(found["encoding"] or "utf-8").name)
     if may_be_binary and found["encoding"] is None:
         raise Binary(found["mime_type"])
     if encoding.width > 1 and min(sample.decode(encoding.codec, "ignore"), default="") < "\a":
         raise Binary(None)  # a table of small numbers looks like UTF-16 too
+    # A few accents score much alike in many code pages, so the fewer they are, the more cp1252 must lose by.
+    western = next((other["confidence"] for other in ranked if other["encoding"] == "cp1252"), 0)
+    accents = len(sample) - len(sample.decode("ascii", "ignore"))
+    margin = (western / 2 + 0.013) * 3 / max(3, accents)
+    if found["encoding"] and found["confidence"] < western + margin:
+        return encoding if "\ufffd" in sample.decode("cp1252", "replace") else Encoding("cp1252")
     return encoding

@@ -26,6 +26,20 @@ def alternatives(pattern: str) -> list[str]:
     return done
 
 
+def readings(pattern: str) -> list[str]:
+    """What a search may mean: `*.a,*.b` is a list, and `[id].tsx` or `{{name}}.py` may be a file's very name."""
+    parts, depth = [""], 0
+    for token in _TOKENS.findall(pattern):
+        depth += (token == "{") - (token == "}")
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    meant = [pattern, *(part.strip() for part in parts if len(parts) > 1 and part.strip())]
+    literal = (re.sub(r"(?<!\\)([][])" if "," in one else r"(?<!\\)([][{}])", r"\\\1", one) for one in meant)
+    return list(dict.fromkeys([*meant, *literal]))
+
+
 def to_regex(pattern: str) -> str:
     """Matches a whole relative path, and has no groups. A pattern with no slash matches a name at any depth."""
     choices = (

@@ -84,8 +84,12 @@ def _numbered(file: BufferedReader, name: str, size: int, offset: int, limit: in
         if total := lines.total():
             raise Refusal(f"offset {offset} is past the end of {name}, whose last line is {total}.")
         return f"{name} is empty."
-    if decoder.encoding and decoder.encoding.codec != "utf-8":
-        notes.append(f"Read as {decoder.encoding.codec}; edit and write keep the encoding.")
+    if (encoding := decoder.encoding) and encoding.codec != "utf-8":
+        notes.append(f"Read as {encoding.codec}{', a guess' * encoding.guessed}; edit and write keep the encoding.")
+    if decoder.line_ends == {"CRLF", "LF"}:
+        notes.append("The file mixes CRLF and LF line ends, all shown as LF; edit keeps them.")
+    elif ends := decoder.line_ends - {"LF"}:
+        notes.append(f"The file has {ends.pop()} line ends, shown as LF; edit and write keep them.")
     return "\n".join(rows) + (f"\n\n({' '.join(notes)})" if notes else "")
 
 

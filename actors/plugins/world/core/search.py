@@ -32,7 +32,7 @@ def glob(access: Access, pattern: str, path: str | None) -> str:
         tree = Tree(access, root)
         wanted = _selector(tree, pattern)
         try:
-            with closing(ripgrep.files(tree, pattern)) as batches:
+            with closing(ripgrep.files(tree, _narrowing(pattern))) as batches:
                 for batch in batches:
                     batch = list(filter(wanted, batch))
                     found, count = sorted(found + batch)[:MAX_PATHS], count + len(batch)
@@ -51,6 +51,7 @@ def glob(access: Access, pattern: str, path: str | None) -> str:
 def grep(access: Access, pattern: str, path: str | None, include: str | None) -> str:
     if re.search("[\0\n\ud800-\udfff]", pattern):
         raise Refusal("The pattern must be one line of text. Each line of a file is matched on its own.")
+    among = f" among files that match {printable(include)}" if include else ""
     root, regex, first = _existing(access, path), portable(pattern), _First()
     with _time_limit() as notes:
         if os.path.isdir(root):
@@ -66,7 +67,7 @@ def grep(access: Access, pattern: str, path: str | None, include: str | None) ->
             break
         rows.append(row)
     hint = "Each line is matched on its own." if r"\n" in pattern else SKIPPED * os.path.isdir(root)
-    return _answer(rows, notes, f"No matches in {printable(root)}. {hint}".strip())
+    return _answer(rows, notes, f"No matches in {printable(root)}{among * os.path.isdir(root)}. {hint}".strip())
 
 
 class _First:
@@ -96,7 +97,7 @@ class _First:
 def _grep_tree(tree: Tree, regex: str, include: str, first: _First) -> None:
     wanted = _selector(tree, include)
     try:
-        with closing(ripgrep.matches(tree, regex, include, MAX_MATCHES + 1, MAX_LINE)) as found:
+        with closing(ripgrep.matches(tree, regex, _narrowing(include), MAX_MATCHES + 1, MAX_LINE)) as found:
             for relative, lines in found:
                 if wanted(relative):
                     first.add(tree.root + relative, lines)
@@ -149,12 +150,19 @@ def _rooted(access: Access, root: str, pattern: str) -> tuple[str, str]:
 
 
 def _selector(tree: Tree, pattern: str) -> Callable[[str], object]:
-    regex = globs.to_regex(pattern.removeprefix("!"))
-    if pattern.startswith("!"):
-        regex = rf"(?!{regex}\Z).*"
+    wanted, unwanted = list[str](), list[str]()
+    for reading in globs.readings(pattern):
+        one = re.sub(r"^\./", "/", reading.removeprefix("!")) + "**" * reading.endswith("/")
+        (unwanted if reading.startswith("!") else wanted).append(globs.to_regex(one))
+    regex = "".join(rf"(?!{one}\Z)" for one in unwanted) + f"(?:{'|'.join(wanted) or '.*'})"
     if tree.hidden:  # ripgrep is told as well, but a secret should not rest on how it reads a glob
         regex = rf"(?!(?:{'|'.join(map(re.escape, tree.hidden))})(?:/|\Z)){regex}"
     return re.compile(regex, re.S).fullmatch
+
+
+def _narrowing(pattern: str) -> str:
+    """Ripgrep reads a pattern in one way only, so where there are more it leaves the choice to `_selector`."""
+    return pattern if len(globs.readings(pattern)) == 1 else "**"
 
 
 def _answer(rows: list[str], notes: list[str], nothing: str) -> str:

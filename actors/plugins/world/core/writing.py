@@ -8,7 +8,7 @@ from typing import Any
 
 from callboard.actors.plugins.world.core import diffs, editing
 from callboard.actors.plugins.world.core.access import Access, Refusal
-from callboard.actors.plugins.world.core.document import Document
+from callboard.actors.plugins.world.core.document import LINE_ENDS_KEPT, Document
 from callboard.actors.plugins.world.core.encoding import Binary
 from callboard.actors.plugins.world.core.opening import (
     missing,
@@ -61,8 +61,6 @@ def _change(access: Access, path: str, seen: dict[str, str], token: str | None, 
         if (receipt.facts.get("token"), receipt.facts.get("path")) == (token, real) and _was_made(access, receipt):
             return {**receipt.facts["change"], "stamp": receipt.facts["after"]}
         change, old, new = _plan(access, real, seen, revise)
-        if old and old.data == new:
-            return change
         try:
             receipt.clear()
             receipt.note(token=token, path=real, before=old and old.stamp, change=change)
@@ -94,6 +92,9 @@ def _plan(
 ) -> tuple[dict[str, Any], Original | None, bytes]:
     old = _original(access, real, seen) if os.path.lexists(real) else None
     document, new, replacements = revise(real, old.data if old else None)
+    if old and old.data == new:
+        advice = f", line ends aside: {LINE_ENDS_KEPT}" if document.hides_cr else "."
+        raise Refusal(f"Nothing was changed. {shown(access, real)} already has this content{advice}")
     after = Document(new, document.encoding)
     change = {
         "path": printable(real),
