@@ -1,18 +1,16 @@
-"""A session's events in memory: the fold, the transcript and the way to the log."""
+"""A session's events in memory: its folds, and the way to the log."""
 
 import time
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
-import trio
 
-from callboard.actors.seams.agent import V, View
-from callboard.actors.state import State, apply, replay
+from callboard.actors.folds import Folds
+from callboard.actors.state import State, apply
 from callboard.storage.events import (
     PROGRESS,
     AssistantMessage,
-    Damaged,
     Event,
     Input,
     Settings,
@@ -39,25 +37,34 @@ class Journal:
 
     def __init__(self, log: Log, pen: Pen, summary: Summary, on_status: Callable[[Summary], None]) -> None:
         self.pen, self.summary = pen, summary
-        self.state = State(Settings(summary.cwd, summary.model, summary.permission))
-        self.transcript = Transcript()
+        self.folds = Folds(log.reader, pen.key, Settings(summary.cwd, summary.model, summary.permission))
         self._log, self._on_status = log, on_status
-        self._history: list[Event] = []
-        self._views: dict[type, tuple[View, int]] = {}
+        self._head = pen.head
+
+    @property
+    def state(self) -> State:
+        return self.folds.state
+
+    @property
+    def transcript(self) -> Transcript:
+        return self.folds.transcript
 
     async def load(self) -> None:
-        settings = self.state.settings
-        for page in self._log.reader.history(self.pen.key):
-            for entry in page:
-                event = entry.event()
-                if event == Damaged(Settings.type):
-                    event = settings  # the session's row has the latest
-                self.state = replay(self.state, event)
-                self._keep(event)
-            await trio.lowlevel.checkpoint()
+        await self.folds.load()
         if summary := self._summarise(self.state):  # only if rows were lost
             self._log.writer.send(Write(self.pen, (), summary=summary))
             self.summary = summary
+
+    async def checkpoint(self) -> None:
+        """Save the folds if that is due. Not while a `request` is in flight, nor in the middle of a reply."""
+        if self.folds.due and not (self.state.turn and self.state.turn.step and self.state.turn.step.trail):
+            seq, (folds, mark) = self._head, self.folds.snapshot()
+            await self._log.save_checkpoints(self.pen, seq, folds)
+            self.folds.rebase(seq, mark)
+
+    def has_call(self, call: str) -> bool:
+        """Whether a committed call has this id."""
+        return self._log.reader.has_call(self.pen.key, call)
 
     def append(self, *events: Event) -> None:
         """Add events, all or none. Whatever is appended with no `await` in between is committed together."""
@@ -80,13 +87,6 @@ class Journal:
     async def flushed(self) -> None:
         await self.pen.flushed()
 
-    def view(self, kind: type[V]) -> V:
-        view, seen = self._views.get(kind) or (kind(), 0)
-        for event in self._history[seen:]:
-            view.apply(event)
-        self._views[kind] = view, len(self._history)
-        return cast(V, view)
-
     def _prepare(self, events: tuple[Event, ...]) -> tuple[list[Event], State, Write]:
         state, sealed, rows = self.state, [], []
         for given in events:
@@ -99,18 +99,12 @@ class Journal:
         return sealed, state, Write(self.pen, rows, any(event.durable for event in sealed), summary)
 
     def _accept(self, events: list[Event], state: State, write: Write) -> None:
-        self.state = state
-        for event in events:
-            self._keep(event)
+        self.folds.advance(state, events)
+        self._head += len(events)
         if write.summary:
             before, self.summary = self.summary, write.summary
             if before.status != self.summary.status:
                 self._on_status(self.summary)
-
-    def _keep(self, event: Event) -> None:
-        if not isinstance(event, PROGRESS):
-            self._history.append(event)
-            self.transcript.apply(event)
 
     def _summarise(self, state: State) -> Summary | None:
         """The session's row, if this state changes it."""
@@ -118,7 +112,9 @@ class Journal:
         owners = {it.owner for it in (*waking, *state.jobs, state.turn) if it}
         status: Activity = "running" if state.turn or waking else "idle"
         fields: dict[str, Any] = {
-            "title": self.summary.title or _title(waking),
+            "title": state.title.title if state.title else self.summary.title or first_words(waking),
+            "titled": self.summary.titled or state.title is not None,
+            "archived": state.archived,
             "status": "waiting" if any(it.waiting for it in state.calls) else status,
             "owner": "daemon" if "daemon" in owners else min(owners, default=None),
             "model": state.settings.model,
@@ -129,5 +125,5 @@ class Journal:
         return attrs.evolve(self.summary, updated=round(time.time(), 6), **fields)
 
 
-def _title(inputs: list[Input]) -> str:
+def first_words(inputs: Sequence[Input]) -> str:
     return " ".join(inputs[0].text[:400].split())[:80] if inputs else ""

@@ -3,10 +3,13 @@
 import re
 import secrets
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import trio
 
-from callboard.actors.seams.agent import REQUEST, REQUEST_ERROR, STREAM, RequestError, Setup, Stream
+from callboard.actors.seams.agent import REQUEST, REQUEST_ERROR, STREAM, RequestError, Retry, Setup, Stream
 from callboard.actors.seams.models import Failure, RawCall, Reply
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import State, Step
@@ -14,6 +17,7 @@ from callboard.actors.turn import abandon, settle
 from callboard.storage.codec import parse_json
 from callboard.storage.events import (
     AssistantMessage,
+    Chunk,
     Event,
     Json,
     Problem,
@@ -22,7 +26,9 @@ from callboard.storage.events import (
     SystemPrompt,
     ToolCall,
     ToolSet,
+    UsageReport,
 )
+from callboard.storage.secrets import Sieve
 from callboard.supervisor.refusal import Refused
 
 _LEGAL_ID = re.compile(r"(?!\d+$)[!-~]{1,512}")  # some servers number the calls of every reply from 0
@@ -39,7 +45,7 @@ async def ask_model(stage: Stage) -> Report:
         step = _step(journal.state)
         text, reasoning = step.streamed("text"), step.streamed("reasoning")
         if text.strip() or reasoning or outcome.calls or outcome.truncated:
-            calls = () if outcome.truncated else _read_calls(outcome.calls, journal.transcript.call_ids)
+            calls = () if outcome.truncated else _read_calls(outcome.calls, journal.has_call)
             message = AssistantMessage(text, reasoning, calls, step.usage, False, journal.state.model, outcome.replay)
             if outcome.truncated:
                 return lambda state: [message] if _cancelled(state) else settle(state, "max-tokens", None, message)
@@ -55,8 +61,8 @@ async def ask_model(stage: Stage) -> Report:
     def failed(state: State) -> list[Event]:
         if _cancelled(state):
             return []
-        if retry is None:
-            return settle(state, "error", problem)
+        if not isinstance(retry, Retry):
+            return settle(state, "error", retry or problem)
         return [*abandon(state), StepRetry(problem, retry.delay_s, time.time() + retry.delay_s)]
 
     return failed
@@ -88,7 +94,16 @@ async def _attempt(stage: Stage) -> Reply | Failure:
     if setup.tools != transcript.tools:
         journal.append(ToolSet(setup.tools))
     await journal.flushed()
-    return await services.hooks.waterfall(STREAM, Stream(stage.agent, transcript.request(), journal.stream), send)
+    sieves = defaultdict[Any, Sieve](lambda: Sieve(services.log.secrets))
+
+    async def emit(item: Chunk | UsageReport) -> None:
+        if isinstance(item, Chunk) and (text := sieves[item.kind].sift(item.text)) != item.text:
+            item = Chunk(item.kind, text)
+        await journal.stream(item)
+
+    outcome = await services.hooks.waterfall(STREAM, Stream(stage.agent, transcript.request(), emit), send)
+    journal.append(*(Chunk(kind, sieve.held) for kind, sieve in sieves.items() if sieve.held))
+    return outcome
 
 
 def _step(state: State) -> Step:
@@ -97,14 +112,14 @@ def _step(state: State) -> Step:
 
 
 def _cancelled(state: State) -> bool:
-    return state.turn is not None and state.turn.cancelled
+    return state.turn is not None and state.turn.ending is not None
 
 
-def _read_calls(raw: tuple[RawCall, ...], taken: set[str]) -> tuple[ToolCall, ...]:
+def _read_calls(raw: tuple[RawCall, ...], taken: Callable[[str], bool]) -> tuple[ToolCall, ...]:
     """Calls that every provider will take back, whatever this one sent."""
     calls: dict[str, ToolCall] = {}
     for it in raw:
-        usable = _LEGAL_ID.fullmatch(it.id) and it.id not in taken and it.id not in calls
+        usable = _LEGAL_ID.fullmatch(it.id) and it.id not in calls and not taken(it.id)
         call = it.id if usable else f"call_{secrets.token_hex(12)}"
         name = re.sub(r"[^a-zA-Z0-9_-]", "_", it.name)[:64] or "unnamed"
         try:

@@ -6,23 +6,22 @@ report back by mail. It awaits nothing but the log, so it can always be reached.
 
 import contextlib
 import math
-import secrets
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import attrs
 import trio
 
-from callboard.actors import attachments, turn
+from callboard.actors import turn
+from callboard.actors.handle import CHORE, Handle
 from callboard.actors.journal import Journal
 from callboard.actors.model_call import ask_model
-from callboard.actors.seams.agent import STATUS, Cancelled, V
+from callboard.actors.seams.agent import STATUS, TURN, Cancelled
 from callboard.actors.stage import Report, Services, Stage
-from callboard.actors.state import State
 from callboard.actors.step import finish_turn, prepare_step
 from callboard.actors.tool_call import call_tool
-from callboard.storage.events import Image, Input, JobStart, Mode, Result, TurnCancel, TurnStart
-from callboard.storage.rows import Summary
+from callboard.storage.events import TurnCancel, TurnStart
 from callboard.storage.writer import Pen
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.mailbox import Answer, Mailbox
@@ -31,8 +30,7 @@ from callboard.supervisor.signal import Signal
 
 T = TypeVar("T")
 
-INBOX_LIMIT = 1000
-JOB_LIMIT = 10
+MAILBOX = 1000
 _LEAD = "lead"
 """The one child at a time that takes the turn forward: a hook between steps, or the model call."""
 
@@ -51,11 +49,12 @@ class Ask:
     answer: Answer[Any] = attrs.Factory(Answer)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Cancel:
     keep_queue: bool
     turn: int | None
     call: str | None
+    why: TurnCancel
     answer: Answer[Cancelled] = attrs.Factory(Answer)
 
 
@@ -71,69 +70,26 @@ class Session:
     _cell: Cell
     _stage: Stage
 
-    def __init__(self, session: str, services: Services, limits: Limits, retire: Callable[[], None]) -> None:
+    def __init__(
+        self, session: str, services: Services, limits: Limits, retire: Callable[[Refused | None], None]
+    ) -> None:
         self.id = session
-        self.mailbox: Mailbox[Ask | Cancel | Done] = Mailbox(INBOX_LIMIT)
-        self.draining = False
+        self.mailbox: Mailbox[Ask | Cancel | Done] = Mailbox(MAILBOX)
+        self.draining = self.deleted = False
+        self.agent = Handle(self, services)
         self._services, self._limits, self._retire = services, limits, retire
         self._pen: Pen | None = None
         self._journal: Journal | None = None
         self._work: dict[str, Cell] = {}
-        self._jobs: dict[str, Cell] = {}
+        self.aside: dict[str, Cell] = {}
+        """Children that are no part of the turn: jobs, and chores such as a compaction that was asked for."""
         self._cancels_in_mail = 0
         self._cancelling: dict[Cancel, Cancelled] = {}
-        self._rested = Signal()
-
-    # What plugins see
+        self.changed = Signal()
 
     @property
-    def summary(self) -> Summary:
-        return self._stage.journal.summary
-
-    @property
-    def state(self) -> State:
-        return self._stage.journal.state
-
-    def view(self, kind: type[V]) -> V:
-        return self._stage.journal.view(kind)
-
-    async def send(
-        self, text: str, mode: Mode, origin: str, key: str | None = None, images: tuple[Image, ...] = ()
-    ) -> str:
-        async def add(journal: Journal) -> str:
-            if key is not None and (known := self._services.log.reader.keyed_input(journal.pen.key, key)):
-                return known
-            if len(journal.state.inbox) >= INBOX_LIMIT:
-                raise Refused("overloaded", f"{INBOX_LIMIT} inputs are waiting in this session already.")
-            if images:  # here, so that a slow check cannot let later messages overtake this one
-                await trio.to_thread.run_sync(attachments.check, images)
-            added = Input(f"in_{secrets.token_hex(8)}", text, mode, self._services.owner, key, images, origin)
-            await journal.request(added)
-            return added.input
-
-        return await self.ask(add)
-
-    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
-        started = JobStart(job, title, self._services.owner)
-
-        async def body(_: Cell) -> Report:
-            result = await work()
-            return lambda _: turn.end_job(started, result)
-
-        async def start(journal: Journal) -> None:
-            if len(self._jobs) >= JOB_LIMIT:
-                raise Refused("overloaded", f"{JOB_LIMIT} jobs are running already. Kill one first.")
-            await journal.request(started)
-            self._jobs[job] = self._spawn(job, body)
-
-        await self.ask(start)
-
-    async def wait_job(self, job: str, kill: bool = False) -> None:
-        if kill and job in self._jobs:
-            self._jobs[job].cancel()
-        await self._rested.until(lambda: job not in self._jobs)
-
-    # What the loop's service calls
+    def journal(self) -> Journal:
+        return self._stage.journal
 
     async def ask(self, act: Callable[[Journal], Awaitable[T]]) -> T:
         self._services.log.require_room()
@@ -141,9 +97,9 @@ class Session:
         answer: T = await message.answer.wait()
         return answer
 
-    async def cancel(self, message: Cancel) -> Cancelled:
+    async def cancel(self, keep_queue: bool, turn: int | None, call: str | None, why: TurnCancel) -> Cancelled:
         """The work stops now, whatever is in the mailbox or wrong with the log. Nothing starts until it is read."""
-        self._halt(message)
+        self._halt(message := Cancel(keep_queue, turn, call, why))
         self._cancels_in_mail += 1
         self.mailbox.tell(message)
         return await message.answer.wait()
@@ -151,10 +107,10 @@ class Session:
     async def drain(self) -> None:
         """Let tool calls that have begun finish. Stop all else, for the next start to take up."""
         self.draining = True
-        for role, child in (*self._work.items(), *self._jobs.items()):
-            if not ((pending := self.state.pending(role.removeprefix("call:"))) and pending.begun):
+        for role, child in (*self._work.items(), *self.aside.items()):
+            if not ((pending := self.journal.state.pending(role.removeprefix("call:"))) and pending.begun):
                 child.cancel()
-        await self._rested.until(lambda: not (self._work or self._jobs))
+        await self.changed.until(lambda: not (self._work or self.aside))
         await self._flush()
 
     def close(self, why: Refused) -> None:
@@ -164,31 +120,35 @@ class Session:
                 message.answer.give(why)
         for cancel in self._cancelling:
             cancel.answer.give(why)
-        if self._pen and self._pen.done == self._pen.sent:
+        if self._pen:
             self._services.log.release(self._pen)
+        self._pen = None
 
     # The actor
 
     async def run(self, cell: Cell) -> None:
         self._cell, self._journal = cell, None
         cell.defer(self._wind_up)
+        if self._pen and self._pen.broken:  # no restart would mend it
+            return self._retire(self._pen.broken)
         if self._pen:
             await self._load(self._pen, owner_died=False)
         while True:
             if self._pen and self._journal:
                 self._advance(self._journal)
+                await self._journal.checkpoint()
                 await self._answer_and_let_go(self._pen)
-            self._rested.notify()
-            with trio.move_on_after(math.inf if self._pen else self._limits.idle_s):
+            self.changed.notify()
+            with trio.move_on_after(math.inf if self._pen else 0 if self.deleted else self._limits.idle_s):
                 await self.mailbox.wait()
             if not self.mailbox:
-                return self._retire()
+                return self._retire(None)
             for _ in range(len(self.mailbox)):
                 await self._handle(self.mailbox.take())
 
     async def _wind_up(self) -> None:
-        self._work, self._jobs = {}, {}
-        self._rested.notify()
+        self._work, self.aside = {}, {}
+        self.changed.notify()
         if self._journal:
             await self._stage.aclose()
         await self._flush()
@@ -196,7 +156,7 @@ class Session:
     async def _flush(self) -> None:
         if self._pen:
             with contextlib.suppress(Refused):
-                await self._pen.flushed()
+                await self._pen.flushed(patient=False)
 
     async def _handle(self, message: Ask | Cancel | Done) -> None:
         if isinstance(message, Done):
@@ -217,12 +177,14 @@ class Session:
             raise
 
     async def _own(self) -> Journal:
+        if self.deleted:
+            raise Refused("not_found", f"Session {self.id} was deleted.")
         if self._pen is None:
             self._pen = self._services.log.claim(self.id)
-            if self._journal and self._journal.pen.head == self._pen.head:  # no other process has been here
-                self._journal.pen = self._pen
+            if self._journal and (self._journal.pen.key, self._journal.pen.head) == (self._pen.key, self._pen.head):
+                self._journal.pen = self._pen  # no other process has been here
             else:
-                await self._load(self._pen, owner_died=True)
+                await self._load(self._pen, owner_died=not self._pen.resumed)
         assert self._journal
         return self._journal
 
@@ -234,8 +196,10 @@ class Session:
         await pen.flushed()
         journal = Journal(log, pen, log.summary(self.id), lambda summary: hooks.emit(STATUS, summary))
         await journal.load()
-        journal.append(*turn.recover(journal.state, owner_died))
-        self._journal, self._stage = journal, Stage(self._services, self, journal)
+        journal.append(*turn.recover(journal.state, owner_died, time.time()))
+        self._journal, self._stage = journal, Stage(self._services, self.agent, journal)
+        if journal.state.turn:
+            hooks.emit(TURN, self.agent)
 
     def _advance(self, journal: Journal) -> None:
         while not self._cancels_in_mail:
@@ -246,6 +210,8 @@ class Session:
             match turn.decide(journal.state, self._services.owner):
                 case turn.Record(event) if not (self.draining and isinstance(event, TurnStart)):
                     journal.append(event)
+                    if isinstance(event, TurnStart):
+                        self._services.hooks.emit(TURN, self.agent)
                     continue
                 case turn.Settle(reason, error) if not self._work:
                     journal.append(*turn.settle(journal.state, reason, error))
@@ -263,28 +229,29 @@ class Session:
 
     def _start(self, role: str, work: Callable[..., Awaitable[Report]], *args: object) -> None:
         if role not in self._work and not self.draining:
-            self._work[role] = self._spawn(role, lambda _: work(self._stage, *args))
+            stopped = turn.abandon if role == _LEAD else None
+            self._work[role] = self.spawn(role, lambda: work(self._stage, *args), stopped)
 
-    def _spawn(self, role: str, body: Callable[[Cell], Awaitable[Report]]) -> Cell:
-        return self._cell.spawn(role, body, on_exit=lambda child: self.mailbox.tell(Done(role, child)))
+    def spawn(self, role: str, work: Callable[[], Awaitable[Report]], if_stopped: Report | None) -> Cell:
+        child = self._cell.spawn(role, lambda _: work(), on_exit=lambda child: self.mailbox.tell(Done(role, child)))
+        child.result = if_stopped
+        return child
 
     def _record(self, done: Done) -> None:
-        children = self._jobs if done.role in self._jobs else self._work
+        children = self.aside if done.role in self.aside else self._work
         if children.get(done.role) is not done.child:
             return  # a child of the run before this one
         del children[done.role]
-        journal, report = self._stage.journal, done.child.result
         if done.child.error:
             raise done.child.error  # recovery is the one way back from any crash
-        if report:
-            journal.append(*report(journal.state))
-        elif done.role == _LEAD:
-            journal.append(*turn.abandon(journal.state))
-        elif children is self._jobs:
-            job = next(it for it in journal.state.jobs if it.job == done.role)
-            journal.append(*turn.end_job(job, turn.LOST if self.draining else Result("It was killed.", "cancelled")))
+        if report := done.child.result:
+            self.journal.append(*report(self.journal.state))
 
     def _halt(self, cancel: Cancel) -> None:
+        if cancel.turn is None and cancel.call is None:
+            for role, child in self.aside.items():
+                if role.startswith(CHORE):
+                    child.cancel()
         current = self._journal.state.turn if self._journal else None
         if current and cancel.turn in (None, current.number):
             for role, child in self._work.items():
@@ -297,26 +264,27 @@ class Session:
             return Cancelled(None)
         self._halt(cancel)
         if cancel.call is not None:
-            if cancel.call not in journal.transcript.call_ids:
+            if not (journal.state.pending(cancel.call) or journal.has_call(cancel.call)):
                 raise Refused("not_found", f"This session has no call {cancel.call!r}.")
             return Cancelled(current.number if current and journal.state.pending(cancel.call) else None)
         withdrawn, events = turn.withdraw(journal.state, cancel.keep_queue)
-        journal.append(*([TurnCancel()] if current and not current.cancelled else []), *events)
+        journal.append(*([cancel.why] if current and not current.ending else []), *events)
         return Cancelled(current.number if current else None, tuple(withdrawn))
 
     async def _answer_and_let_go(self, pen: Pen) -> None:
         """Answer the cancels that have taken effect. With no work in hand, give up the session."""
-        state = self.state
+        state, chores = self.journal.state, any(role.startswith(CHORE) for role in self.aside)
 
         def over(cancel: Cancel, hit: Cancelled) -> bool:
             if cancel.call is not None:
                 return (pending := state.pending(cancel.call)) is None or pending.held is not None
-            return state.turn is None or state.turn.number != hit.turn
+            stopping = any(child.cancelled for child in self.aside.values())
+            return not stopping and (state.turn is None or state.turn.number != hit.turn)
 
         finished = [cancel for cancel, hit in self._cancelling.items() if over(cancel, hit)]
-        if finished or self.summary.owner is None:
+        if finished or self.journal.summary.owner is None:
             await pen.flushed()
-        if self.summary.owner is None and not self.mailbox:
+        if self.journal.summary.owner is None and not (self.mailbox or chores):
             self._services.log.release(pen)
             self._pen = None
         for cancel in finished:

@@ -1,25 +1,35 @@
 """The loop as a service: it keeps one supervised actor for each session that is in use."""
 
 import logging
-import secrets
-import time
+from collections.abc import Awaitable, Callable
+from typing import ClassVar
 
 import attrs
 import trio
 
+from callboard.actors.fork import fork, new_summary
 from callboard.actors.journal import Journal
-from callboard.actors.seams.agent import Cancelled, Prompt, Sessions
+from callboard.actors.seams.agent import Agent, Cancelled, Prompt, Sessions, T
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import Tools
 from callboard.actors.seams.world import Place, World, WorldError
-from callboard.actors.session import Cancel, Limits, Session
+from callboard.actors.session import Limits, Session
 from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
 from callboard.storage.codec import structure
-from callboard.storage.events import ApprovalAnswered, Event, Image, Mode, Permission, Settings
+from callboard.storage.events import (
+    ApprovalAnswered,
+    Archive,
+    Event,
+    Image,
+    Mode,
+    Permission,
+    Settings,
+    Title,
+    TurnCancel,
+)
 from callboard.storage.log import Log
-from callboard.storage.rows import Summary
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks
@@ -31,6 +41,9 @@ logger = logging.getLogger("callboard")
 PROMPT_LIMIT = 4_000_000
 """Characters, which is about as many as the largest context windows hold."""
 KEY_LIMIT = 256
+TITLE_LIMIT = 200
+RESUME_EVERY_S = 3
+RETRY_FAILED_S = 300
 # A turn that keeps crashing its session is parked well within this budget.
 RESTART = Restart("transient", budget=4 * PARK_AFTER, window_s=60, backoff_s=0.01, max_backoff_s=1)
 
@@ -40,17 +53,18 @@ class Config:
     permission: Permission = "workspace-write"
     """For new sessions, unless CALLBOARD_PERMISSION is set."""
     parallel_calls: int = attrs.field(default=10, validator=attrs.validators.ge(1))
-    idle_s: float = 60
+    idle_s: float = attrs.field(default=60, validator=attrs.validators.ge(0))
     """How long an idle session stays in memory."""
-    grace_s: float = 10
+    grace_s: float = attrs.field(default=10, validator=attrs.validators.ge(0))
     """How long running tools get to finish at shutdown."""
 
 
+@attrs.define
 class Answers:
     """The approvals that were answered, for whoever answers second."""
 
-    def __init__(self) -> None:
-        self.allowed: dict[str, bool] = {}
+    reads: ClassVar = (ApprovalAnswered,)
+    allowed: dict[str, bool] = attrs.Factory(dict)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, ApprovalAnswered):
@@ -62,24 +76,24 @@ class Loop:
         self._cell, self._services, self._config = cell, services, config
         self.permission = config.permission
         self._live: dict[str, Session] = {}
+        self._failed: dict[str, float] = {}
         self._draining = False
 
     async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str:
         await self._services.tree.settled()
         model, permission = self._services.models.usable(model), permission or self.permission
-        session, now = secrets.token_hex(8), round(time.time(), 6)
+        summary = new_summary(Settings(cwd, model, permission))
         try:
-            cwd = await self._services.world.admit(Place(session, cwd, permission))
+            cwd = await self._services.world.admit(Place(summary.session, cwd, permission))
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
-        summary = Summary(session, None, now, now, "", "idle", None, cwd, model, permission)
-        await self._services.log.create(summary, Settings(cwd, model, permission))
-        return session
+        await self._services.log.create(attrs.evolve(summary, cwd=cwd), Settings(cwd, model, permission))
+        return summary.session
 
     async def open(self, session: str) -> None:
-        if self._services.log.summary(session).status == "interrupted":
+        if self._services.log.summary(session).status == "interrupted" and session not in self._failed:
             try:
-                await self._actor(session).ask(Journal.flushed)
+                await self._actor(session).ask(lambda journal: journal.pen.flushed(patient=False))
             except Refused as refusal:  # it can still be read
                 logger.warning("Session %s could not be taken up: %s", session, refusal)
 
@@ -103,12 +117,24 @@ class Loop:
             raise Refused("invalid", f"The prompt has {len(text):,} characters, and the limit is {PROMPT_LIMIT:,}.")
         if key is not None and len(key) > KEY_LIMIT:
             raise Refused("invalid", f"A key has at most {KEY_LIMIT} characters.")
-        return await self._actor(session).send(text, mode, "user", key, images)
+        return await self._actor(session).agent.send(text, mode, "user", key, images)
 
     async def cancel(
         self, session: str, keep_queue: bool = False, turn: int | None = None, call: str | None = None
     ) -> Cancelled:
-        return await self._actor(session).cancel(Cancel(keep_queue, turn, call))
+        return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel())
+
+    async def cancel_job(self, session: str, job: str) -> None:
+        actor = self._actor(session)
+
+        async def find(journal: Journal) -> None:
+            if not any(it.job == job for it in journal.state.jobs):
+                raise Refused("not_found", f"No job {job!r} is running in this session.")
+
+        if job not in actor.aside:
+            await actor.ask(find)
+        await actor.agent.wait_job(job, kill=True)
+        await actor.journal.flushed()
 
     async def answer(self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "") -> bool:
         async def answer(journal: Journal) -> bool:
@@ -116,28 +142,65 @@ class Loop:
                 if it.waiting and it.asked and it.asked.approval == approval:
                     rule = it.asked.rule if allow and remember else None
                     await journal.request(ApprovalAnswered(approval, allow, rule, message))
-            if (allowed := journal.view(Answers).allowed.get(approval)) is None:
+            if (allowed := journal.folds.view(Answers).allowed.get(approval)) is None:
                 raise Refused("not_found", f"No approval {approval!r} is waiting in this session.")
             return allowed
 
         return await self._actor(session).ask(answer)
 
+    async def attend(self, session: str, work: Callable[[Agent], Awaitable[T]]) -> T:
+        return await self._actor(session).agent.attend(work)
+
+    async def fork(self, session: str, at: int | None = None) -> str:
+        return await fork(self._services.log, session, at)
+
+    async def rename(self, session: str, title: Title) -> None:
+        title = attrs.evolve(title, title=" ".join(title.title.split()))
+        if not 0 < len(title.title) <= TITLE_LIMIT:
+            raise Refused("invalid", f"A title has from 1 to {TITLE_LIMIT} characters.")
+
+        async def rename(journal: Journal) -> None:
+            if title.by == "user" or not journal.summary.titled:
+                await journal.request(title)
+
+        await self._actor(session).ask(rename)
+
+    async def archive(self, session: str, archived: bool) -> None:
+        async def archive(journal: Journal) -> None:
+            if journal.state.archived != archived:
+                await journal.request(Archive(archived))
+
+        await self._actor(session).ask(archive)
+
+    async def delete(self, session: str) -> None:
+        actor = self._actor(session)
+
+        async def delete(journal: Journal) -> None:
+            if journal.summary.owner or actor.aside:
+                raise Refused("busy", f"Session {session} has a turn or a job in hand. End that first.")
+            await self._services.log.delete(journal.pen)
+            actor.deleted = True
+
+        await actor.ask(delete)
+        await self._services.world.forget(session)
+
     def _actor(self, session: str) -> Session:
         """Whoever calls this must send their message before the next `await`, or the actor may have retired."""
-        if actor := self._live.get(session):
+        if (actor := self._live.get(session)) and not actor.deleted:
             return actor
         self._services.log.reader.key(session)
 
-        def retire() -> None:
+        def retire(why: Refused | None) -> None:
+            assert actor
             if self._live.get(session) is actor:
                 del self._live[session]
+            if why:
+                logger.error("Session %s was unloaded: %s", session, why)
+                self._failed[session] = trio.current_time()
+            actor.close(why or Refused("unavailable", "The session has stopped. Ask again."))
 
         def ended(cell: Cell) -> None:
-            assert actor
-            retire()
-            if cell.error:
-                logger.error("Session %s keeps failing, and was unloaded", session, exc_info=cell.error)
-            actor.close(Refused("unavailable", f"The session has stopped: {cell.error or 'the runtime is stopping'}."))
+            retire(Refused("unavailable", f"The session keeps failing: {cell.error!r}") if cell.error else None)
 
         limits = Limits(self._config.parallel_calls, self._config.idle_s)
         self._live[session] = actor = Session(session, self._services, limits, retire)
@@ -146,10 +209,20 @@ class Loop:
         return actor
 
     async def _resume(self, _: Cell) -> None:
-        """Continue what the last daemon left, one session after another, so that clients are served meanwhile."""
-        await self._services.tree.settled()
-        for session in self._services.log.left_by("daemon"):
-            await self.open(session)
+        """Continue what was left, one session after another, so that clients are served meanwhile.
+
+        It looks again now and then, since a `run` that had taken over a daemon's turn can die at any time.
+        """
+        while True:
+            await self._services.tree.settled()
+            self._failed = {it: at for it, at in self._failed.items() if at > trio.current_time() - RETRY_FAILED_S}
+            try:
+                for session in self._services.log.left_by(self._services.owner):
+                    if session not in self._failed and not self._draining:
+                        await self.open(session)
+            except Refused as refusal:
+                logger.error("Interrupted sessions cannot be looked for: %s", refusal)
+            await trio.sleep(RESUME_EVERY_S)
 
     async def _drain(self) -> None:
         self._draining = True
@@ -158,6 +231,8 @@ class Loop:
                 for actor in self._live.values():
                     actor.draining = True
                     nursery.start_soon(actor.drain)
+        for child in self._cell.children:  # all at once: the grace period is over for each of them
+            child.cancel()
 
 
 @plugin
@@ -180,6 +255,5 @@ async def loop(
             raise Refused("config", f"CALLBOARD_PERMISSION is wrong. {refusal}") from None
     service = Loop(cell, Services(tree, log, hooks, models, tools, prompt, world, environment.owner), config)
     cell.on_drain(service._drain)
-    if environment.owner == "daemon":
-        cell.spawn("resume", service._resume)
+    cell.spawn("resume", service._resume)
     return service

@@ -4,16 +4,21 @@
 crash. It refuses an event that is out of order, so such an event is never stored.
 """
 
+from typing import Any
+
 import attrs
 from attrs import evolve
 
 from callboard.storage.events import (
     ApprovalAnswered,
     ApprovalAsked,
+    Archive,
     AssistantMessage,
     Chunk,
     Damaged,
     Event,
+    Forked,
+    Imported,
     Input,
     JobEnd,
     JobStart,
@@ -25,6 +30,7 @@ from callboard.storage.events import (
     StepEnd,
     StepRetry,
     StepStart,
+    Title,
     ToolCall,
     ToolHeld,
     ToolOutput,
@@ -53,7 +59,8 @@ class Trail:
     """The chunks so far, newest first, so that adding one does not copy the rest."""
 
     chunk: Chunk
-    before: "Trail | None"
+    before: Any
+    """A Trail, or None."""
 
 
 @attrs.frozen
@@ -101,7 +108,7 @@ class Turn:
     steps: int = 0
     owed: bool = False
     """The model has tool results to hear of."""
-    cancelled: bool = False
+    ending: TurnCancel | None = None
     stalls: int = 0
     """Restarts since it last got further."""
 
@@ -115,6 +122,8 @@ class State:
     model: str = ""
     """The model that was last asked."""
     jobs: tuple[JobStart, ...] = ()
+    title: Title | None = None
+    archived: bool = False
     damaged: bool = False
     """A row is lost, so until the next turn the order of events proves nothing."""
 
@@ -167,7 +176,13 @@ def _session(state: State, event: Event) -> State:
         case ModelChoice():
             return evolve(state, model=event.label)
         case Input():
-            return evolve(state, inbox=(*state.inbox, event))
+            return evolve(state, inbox=(*state.inbox, event), archived=state.archived and event.origin != "user")
+        case Title():
+            return evolve(state, title=event)
+        case Archive():
+            return evolve(state, archived=event.archived)
+        case Forked() | Imported():
+            return evolve(state, inbox=(), jobs=(), archived=False)
         case Withdrawal():
             return _without(state, event.inputs)
         case JobStart():
@@ -186,14 +201,14 @@ def _session(state: State, event: Event) -> State:
             return evolve(state, turn=None, damaged=False)
         case StepStart():
             state = _without(state, event.inputs)
-    if not isinstance(event, _IN_TURN):
+    if not isinstance(event, IN_TURN):
         return state
     if turn is None:
         raise IllegalEvent
     return evolve(state, turn=_turn(turn, event))
 
 
-_IN_TURN = (
+IN_TURN = (
     *(TurnCancel, TurnResume, StepStart, StepRetry, StepEnd, UserMessage, Chunk, UsageReport, AssistantMessage),
     *(ToolCall, ApprovalAsked, ApprovalAnswered, ToolStart, ToolOutput, ToolHeld, ToolResult),
 )
@@ -212,11 +227,11 @@ def _turn(turn: Turn, event: Event) -> Turn:
     step = turn.step
     match event:
         case TurnCancel():
-            return evolve(turn, cancelled=True)
+            return evolve(turn, ending=event)
         case TurnResume():
             return evolve(turn, stalls=turn.stalls + 1)
         case StepStart():
-            _require(step is None and event.step == turn.steps + 1 and not turn.cancelled)
+            _require(step is None and event.step == turn.steps + 1 and not turn.ending)
             return evolve(turn, step=Step(event.step), steps=event.step, owed=False)
         case _ if step is None:
             raise IllegalEvent

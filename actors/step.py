@@ -19,10 +19,10 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
     def report(state: State) -> list[Event]:
         assert state.turn
         dropped: list[Event] = [Withdrawal(taken)] if taken else []
-        if state.turn.cancelled:
+        if state.turn.ending:
             return []
         if isinstance(verdict, Reject):
-            return settle(state, "rejected", Problem("REJECTED", verdict.reason), *dropped)
+            return settle(state, verdict.reason, Problem(verdict.code, verdict.message), *dropped)
         messages = [it for it in verdict.messages if it.text.strip() or it.images]
         return [StepStart(state.turn.steps + 1, taken), *messages] if messages or state.turn.owed else dropped
 

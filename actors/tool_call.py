@@ -22,8 +22,9 @@ from callboard.actors.seams.world import Place, WorldError
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import Pending
 from callboard.actors.turn import cut_short, finish
-from callboard.storage.codec import dumps, nearest, parse_json, structure
+from callboard.storage.codec import dumps, nearest, storable, structure
 from callboard.storage.events import ApprovalAsked, Result, ToolCall, ToolOutput, ToolStart
+from callboard.storage.secrets import Secrets, Sieve
 from callboard.supervisor.cell import current_cell, sole
 from callboard.supervisor.refusal import Refused
 
@@ -37,7 +38,7 @@ async def call_tool(stage: Stage, pending: Pending) -> Report:
     await stage.services.tree.settled()
     outcome = await _pipeline(stage, pending)
     if isinstance(outcome, ApprovalAsked):
-        return lambda state: [] if state.turn and state.turn.cancelled else [outcome]
+        return lambda state: [] if state.turn and state.turn.ending else [outcome]
     return _reporting(pending, outcome)
 
 
@@ -53,13 +54,13 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     if tool is None:
         return Result(f"There is no tool {asked.name!r}{nearest(asked.name, list(services.tools))}.", "error")
     try:
-        args = _arguments(tool, asked)
+        args, sieve = _arguments(tool, asked, services.log.secrets), Sieve(services.log.secrets)
     except Refused as refusal:
         return Result(f"{tool.name} was not run. {refusal}", "error")
 
     async def output(text: str) -> None:
         if (now := journal.state.pending(asked.call)) and now.begun and not now.held:
-            await journal.stream(ToolOutput(asked.call, text))
+            await journal.stream(ToolOutput(asked.call, sieve.sift(text)))
 
     async def allow(_: Call) -> Allow:
         return Allow()
@@ -81,7 +82,7 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     async def execute(call: Call) -> Result:
         try:
             result = await (reconcile or call.tool.run)(call.args, call)
-            return _storable(result if isinstance(result, Result) else Result(result))
+            return storable(result if isinstance(result, Result) else Result(result))
         except Exception as error:
             return _failure(call, sole(error))
 
@@ -99,7 +100,11 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     return _clipped(await services.hooks.waterfall(POST_EXECUTE, Finished(call, result), accept))
 
 
-def _arguments(tool: Tool, asked: ToolCall) -> object:
+def _arguments(tool: Tool, asked: ToolCall, secrets: Secrets) -> object:
+    text = dumps(asked.arguments) if tool.effect is not Effect.READS else b""
+    if marks := [mark.decode() for mark in secrets.marks.values() if mark in text]:
+        why = f"{marks[0]} stands for a key that is kept from you, and using it would put that mark in the key's place."
+        raise Refused("invalid", f"{why} Leave that text alone: edit around it, or ask the user.")
     if asked.malformed:
         raise Refused("invalid", asked.malformed)
     # Models send null for what they mean to leave out.
@@ -109,11 +114,6 @@ def _arguments(tool: Tool, asked: ToolCall) -> object:
         return structure(given, tool.arguments)
     except Refused as refusal:
         raise Refused("invalid", f"Bad arguments: {refusal}") from None
-
-
-def _storable(result: Result) -> Result:
-    """Find out here, where it is the tool's own error, whether the log would refuse what it returned."""
-    return structure(parse_json(dumps(result)), Result)
 
 
 def _failure(call: Call, error: BaseException) -> Result:

@@ -24,6 +24,7 @@ from callboard.storage.events import (
     StepEnd,
     ToolHeld,
     ToolResult,
+    TurnCancel,
     TurnEnd,
     TurnResume,
     TurnStart,
@@ -82,8 +83,8 @@ def decide(state: State, owner: Owner) -> Action:
             queued = [it.input for it in state.inbox if it.mode == "queue"][:1]
             waking = (*(it.input for it in state.inbox if it.mode == "steer"), *queued)
             return Record(TurnStart(state.turns + 1, owner, waking)) if waking else Rest()
-        case Turn(cancelled=True):
-            return Settle("cancelled")
+        case Turn(ending=TurnCancel(reason=reason, error=error)):
+            return Settle(reason, error)
         case Turn() if state.damaged:
             return Settle("error", Problem("LOG_DAMAGED", "An event of this turn is damaged, so it cannot go on."))
         case Turn(step=Step(replied=False)):
@@ -130,7 +131,7 @@ def cut_short(it: Pending, cancelled: bool) -> Result:
         return Result("Cancelled before it began. Nothing was done.", "cancelled")
     if it.begun == "again":
         return Result(f"Cancelled while it ran.{_output(it)}", "cancelled")
-    what = "Cancelled while it ran." if cancelled else "The runtime stopped while this ran, and it was not run again."
+    what = "Cancelled while it ran." if cancelled else "It was cut off while it ran, and was not run again."
     advice = "Its outcome is unknown: check what it had done before you repeat it."
     return Result(f"{what} {advice}{_output(it)}", "cancelled" if cancelled else "unknown")
 
@@ -145,7 +146,7 @@ def settle(state: State, reason: Reason, error: Problem | None = None, *first: E
     assert state.turn
     events = [*first, *abandon(state)]
     for it in state.calls:
-        result = it.held or cut_short(it, reason == "cancelled")
+        result = it.held or cut_short(it, reason in ("cancelled", "budget"))
         events.append(ToolResult(it.call.call, result.text, result.status, result.images, result.details))
     if state.turn.step:
         events.append(StepEnd(state.turn.step.number))
@@ -176,7 +177,7 @@ def withdraw(state: State, keep_queue: bool) -> tuple[list[Input], list[Event]]:
     return [it for it in taken if it.origin == "user"], events
 
 
-def recover(state: State, owner_died: bool) -> list[Event]:
+def recover(state: State, owner_died: bool, now: float = 0) -> list[Event]:
     """The events that close what a crash cut off. Only a daemon's work outlives its process."""
     events: list[Event] = []
 
@@ -192,11 +193,13 @@ def recover(state: State, owner_died: bool) -> list[Event]:
             if it.begun == "unknown" and it.held is None:
                 add(finish(state, it.call.call, cut_short(it, cancelled=False)))
         assert state.turn
-        if turn.cancelled or state.damaged:
+        if turn.ending or state.damaged:
             pass
         elif owner_died and turn.owner != "daemon":
             add(*settle(state, "interrupted"))
-        elif any(it.waiting for it in state.calls):
+        elif any(it.waiting for it in state.calls) or (
+            turn.step and turn.step.retries and turn.step.retries[-1].at > now
+        ):
             pass  # nothing of it was running, so no number of restarts counts against it
         elif state.turn.stalls >= PARK_AFTER:
             why = f"Parked: it got no further in {PARK_AFTER} restarts in a row. Send a prompt to go on."

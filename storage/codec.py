@@ -18,7 +18,7 @@ from callboard.supervisor.refusal import Refused
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
 
-converter = cattrs.Converter(forbid_extra_keys=True)
+converter = cattrs.Converter(forbid_extra_keys=True, unstruct_collection_overrides={set: list, frozenset: list})
 
 
 def _only(what: str, *kinds: type, then: _Hook | None = None) -> _Hook:
@@ -124,18 +124,23 @@ def dumps(value: object) -> bytes:
         return orjson.dumps(clean(plain))
 
 
+def storable(value: T, kind: Any = None) -> T:
+    """The value as it would come back from the log. Raises if it would not."""
+    return cast(T, structure(orjson.loads(dumps(value)), kind or type(value)))
+
+
 def decode(name: str, data: bytes) -> Event:
     plain = orjson.loads(data)
     return structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
 
 
-def seal(event: Event, secrets: Mapping[bytes, bytes]) -> tuple[Event, bytes]:
-    """An event's bytes with each secret replaced, and the event as a reader will get it from them.
+def seal(event: Event, secrets: Mapping[bytes, bytes]) -> tuple[str, Event, bytes]:
+    """An event's type, the event as a reader will get it, and its bytes with each secret replaced.
 
     Reading it back here means that nothing is stored that would be refused later, and that a live session
     and a reloaded one hold the same values.
     """
-    data = dumps(event)
+    name, data = (event.name, dumps(event.data)) if isinstance(event, Foreign) else (event.type, dumps(event))
     for secret, mark in secrets.items():
         data = data.replace(secret, mark)
-    return decode(event.type, data), data
+    return name, decode(name, data), data

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import apsw
@@ -30,15 +31,22 @@ def connect(path: Path, *, write: bool) -> apsw.Connection:
                 db.execute("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 33554432").fetchall()
                 if found < FORMAT:
                     _migrate(db, path)
-                db.execute("PRAGMA synchronous = NORMAL")
+                db.execute("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON").fetchall()
             else:
                 db.execute("PRAGMA query_only = ON")
         except BaseException:
             db.close()
             raise
     except (apsw.Error, OSError) as error:
-        raise Refused("storage", f"Cannot open the log at {path}: {error}") from error
+        raise unusable(path, error) from error
     return db
+
+
+def unusable(path: Path, error: Exception) -> Refused:
+    with contextlib.suppress(OSError):
+        if shutil.disk_usage(path.parent).free < 1 << 20:
+            return Refused("disk_full", f"The disk is full, so {path} cannot be used. Make room and try again.")
+    return Refused("config" if isinstance(error, OSError) else "storage", f"Cannot use {path}: {error}")
 
 
 def _format(db: apsw.Connection, path: Path) -> int:

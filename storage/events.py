@@ -57,6 +57,13 @@ class Usage:
     cache_read: int = 0
     cache_write: int = 0
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(a + b for a, b in zip(attrs.astuple(self), attrs.astuple(other), strict=True)))
+
+    @property
+    def total(self) -> int:
+        return self.uncached_input + self.output + self.cache_read + self.cache_write
+
 
 @attrs.frozen
 class Problem:
@@ -102,6 +109,34 @@ class Settings(Event):
     permission: Permission
 
 
+@event("session/title")
+@attrs.frozen
+class Title(Durable):
+    title: str
+    by: Literal["user", "model"] = "user"
+
+
+@event("session/archive")
+@attrs.frozen
+class Archive(Durable):
+    archived: bool
+
+
+@event("session/fork")
+@attrs.frozen
+class Forked(Durable):
+    """The events before this one are the parent's. Its queue, jobs, remembered approvals and usage are not ours."""
+
+    parent: str
+    at: int
+
+
+@event("session/import")
+@attrs.frozen
+class Imported(Durable):
+    """The events before this one came from a file. Their queue, jobs and remembered approvals do not hold here."""
+
+
 @event("inbox/add")
 @attrs.frozen
 class Input(Durable):
@@ -138,6 +173,9 @@ class TurnStart(Event):
 @attrs.frozen
 class TurnCancel(Event):
     """The turn is ending. It will not be resumed."""
+
+    reason: Literal["cancelled", "budget"] = "cancelled"
+    error: Problem | None = None
 
 
 @event("turn/resume")
@@ -190,6 +228,8 @@ class ModelChoice(Event):
     """How hard to reason, in the vendor's words; `none` turns it off."""
     images: bool = False
     """Whether the model takes images."""
+    context_window: int = 128_000
+    """In tokens. A model of which nothing is known is taken to have this many."""
 
     @property
     def label(self) -> str:
@@ -215,6 +255,27 @@ class UserMessage(Event):
     input: str | None = None
     images: tuple[Image, ...] = ()
     origin: str = "user"
+
+
+@attrs.frozen
+class Pruning:
+    """A tool result of over `over` characters keeps its first `head` and last `tail`, and loses its images."""
+
+    over: int = 8192
+    head: int = 4096
+    tail: int = 1024
+
+
+@event("context/compacted")
+@attrs.frozen
+class Compacted(Durable):
+    """All but the last `kept` messages give way to `summary`, or without one are pruned. Their events stay."""
+
+    generation: int
+    trigger: Literal["pressure", "overflow", "request"]
+    kept: int
+    summary: str | None = None
+    pruning: Pruning = Pruning()
 
 
 # What the model says

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from callboard.storage.rows import PAGE_BYTES, Entry, Reader
+from callboard.storage.reader import Reader
+from callboard.storage.rows import PAGE_BYTES, Entry
 from callboard.supervisor.signal import Signal
 
 

@@ -1,22 +1,28 @@
 """The event log as a service: one SQLite file that every process on a home shares."""
 
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import apsw
 import attrs
 import trio
 
-from callboard.storage import database
+from callboard.storage import database, removal
 from callboard.storage.codec import seal
 from callboard.storage.events import ApprovalAnswered, ApprovalAsked, Event, Owner, ToolHeld, ToolResult
 from callboard.storage.follow import Cursor, Feed
 from callboard.storage.owners import DAEMON, Owners
-from callboard.storage.rows import PAGE_EVENTS, Entry, Reader, Summary
+from callboard.storage.reader import Reader
+from callboard.storage.rows import END, PAGE_EVENTS, Entry, Summary, checksum
 from callboard.storage.secrets import Secrets
 from callboard.storage.writer import Pen, Write, Writer
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
+
+T = TypeVar("T")
 
 POLL_S = 0.05
 """How often to look for other processes' events, while anyone watches."""
@@ -26,7 +32,7 @@ class Log:
     def __init__(self, writing: apsw.Connection, reading: apsw.Connection, owners: Owners, secrets: Secrets) -> None:
         self.reader = Reader(reading)
         self.writer = Writer(writing, self._publish)
-        self._owners, self._secrets = owners, secrets
+        self.owners, self.secrets = owners, secrets
         self._pens: dict[int, Pen] = {}
         self._feeds: dict[int, Feed] = {}
         self._watched = Signal()
@@ -35,24 +41,59 @@ class Log:
 
     def seal(self, event: Event) -> tuple[Event, tuple[bytes, bytes]]:
         """The event as it will be read back, and as `Write` takes it."""
-        sealed, data = seal(event, self._secrets.marks)
-        return sealed, (event.type.encode(), data)
+        name, sealed, data = seal(event, self.secrets.marks)
+        return sealed, (name.encode(), data)
 
-    async def create(self, summary: Summary, first: Event) -> None:
-        await self.request(Write(Pen(self.writer, 0, 0), [self.seal(first)[1]], summary=summary))
+    async def create(
+        self, summary: Summary, *events: Event, base: tuple[int, int] | None = None, times: Sequence[float] = ()
+    ) -> None:
+        """Make a session. A fork's `base` is the key of its parent and the number of events that they share."""
+        rows, durable = [self.seal(event)[1] for event in events], bool(base or times)
+        await self.request(Write(Pen(self.writer, 0, base[1] if base else 0), rows, durable, summary, base, times))
+
+    async def transact(
+        self, action: Callable[[apsw.Connection], T], *, durable: bool = False, slow: bool = False, insist: bool = False
+    ) -> T:
+        """Run `action` inside a write transaction. With `insist`, a full disk delays it and does not refuse it."""
+        write = Write(Pen(self.writer, 0, 0), (), durable, action=action, slow=slow)
+        if insist:
+            self.writer.send(write)
+            await write.pen.flushed()
+        else:
+            await self.request(write)
+        result: T = write.result
+        return result
+
+    async def save_checkpoints(self, pen: Pen, seq: int, folds: Mapping[str, bytes]) -> None:
+        rows = [(pen.key, name, seq, checksum(seq, 0, b"", data), data) for name, data in folds.items()]
+        replace = "INSERT OR REPLACE INTO checkpoints VALUES (?, ?, ?, ?, ?)"
+        await pen.flushed()  # never ahead of the events
+        with contextlib.suppress(Refused):  # they only save time
+            await self.transact(lambda db: db.executemany(replace, rows), slow=True)
+
+    async def delete(self, pen: Pen) -> None:
+        await pen.flushed()
+        await self.transact(lambda db: removal.remove(db, pen.key), durable=True)
 
     def claim(self, session: str) -> Pen:
         """Become a session's one writer, until `release` or the end of this process."""
         key = self.reader.key(session)
-        if key in self._pens or not self._owners.take(key):
-            raise Refused("busy", f"Session {session} is in use by {self._owners.holder(key)}.")
-        self._pens[key] = pen = Pen(self.writer, key, self.reader.head(key))
+        if (pen := self._pens.get(key)) and pen.abandoned:
+            pen.abandoned, pen.resumed = False, True
+            return pen
+        resumed = self.owners.was_ours(key)
+        if pen or not self.owners.take(key):
+            raise Refused("busy", f"Session {session} is in use by {self.owners.holder(key)}.")
+        self._pens[key] = pen = Pen(self.writer, key, self.reader.head(key), resumed=resumed)
         self._advance(key, pen.head)
         return pen
 
     def release(self, pen: Pen) -> None:
-        del self._pens[pen.key]
-        self._owners.release(pen.key)
+        if pen.done < pen.sent:
+            pen.abandoned = True
+        else:
+            del self._pens[pen.key]
+            self.owners.release(pen.key)
 
     def require_room(self) -> None:
         if trouble := self.writer.trouble:
@@ -72,15 +113,21 @@ class Log:
     def summary(self, session: str) -> Summary:
         return self._summaries("id = ?", self.reader.key(session))[0]
 
-    def sessions(self, limit: int, before: str | None = None) -> list[Summary]:
+    def sessions(self, limit: int, before: str | None = None, archived: bool = False) -> list[Summary]:
         """The newest first. No event is read."""
-        if before is None:
-            return self._summaries("TRUE ORDER BY id DESC LIMIT ?", limit)
-        return self._summaries("id < ? ORDER BY id DESC LIMIT ?", self.reader.key(before), limit)
+        below = END if before is None else self.reader.key(before)
+        return self._summaries("id < ? AND archived = ? ORDER BY id DESC LIMIT ?", below, archived, limit)
 
     def left_by(self, owner: Owner) -> list[str]:
-        """The sessions in which a process of this kind had work in hand when it ended."""
-        return [it.session for it in self._summaries("owner = ?", owner) if it.status == "interrupted"]
+        """The sessions whose work is this process's to go on with: any that a daemon left, or else its own."""
+        return [
+            it.session
+            for key, it in self.reader.summaries("owner = ?", owner)
+            if self._free(key) and (owner == "daemon" or self.owners.was_ours(key))
+        ]
+
+    def _free(self, key: int) -> bool:
+        return self._pens[key].abandoned if key in self._pens else not self.owners.held(key)
 
     def check(self, session: str, after: int, after_time: float | None) -> None:
         """Refuse a position that this log does not hold, as after a power cut or a restored backup."""
@@ -112,7 +159,8 @@ class Log:
         """Those that are waiting for an answer."""
         asked: list[ApprovalAsked] = []
         for key, _ in self.reader.summaries("session = ? AND status = 'waiting'", session):
-            for event in (entry.event() for page in self.reader.history(key, last_step=True) for entry in page):
+            pages = self.reader.of_types(key, self.reader.step_boundary(key, END), END, None)
+            for event in (entry.event() for page in pages for entry in page):
                 if isinstance(event, ApprovalAsked):
                     asked.append(event)
                 elif isinstance(event, ApprovalAnswered):
@@ -122,11 +170,8 @@ class Log:
         return asked
 
     def _summaries(self, where: str, *values: object) -> list[Summary]:
-        def abandoned(key: int) -> bool:
-            return key not in self._pens and not self._owners.held_elsewhere(key)
-
         return [
-            attrs.evolve(summary, status="interrupted") if summary.owner and abandoned(key) else summary
+            attrs.evolve(summary, status="interrupted") if summary.owner and self._free(key) else summary
             for key, summary in self.reader.summaries(where, *values)
         ]
 
@@ -149,9 +194,12 @@ class Log:
                     self._advance(key, self.reader.head(key))
 
 
-async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets) -> Log:
+async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets, instance: str = "-") -> Log:
     """Open a home's log for as long as `cell` runs."""
-    owners = Owners(home / "owners.lock", owner)
+    try:
+        owners = Owners(home / "owners.lock", f"{owner} {instance}")
+    except OSError as error:
+        raise database.unusable(home / "owners.lock", error) from None
     cell.defer(owners.close)
     if owner == "daemon" and not owners.take(DAEMON):
         raise Refused("busy", f"{owners.holder(DAEMON)} already serves {home}.")

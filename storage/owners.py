@@ -15,32 +15,43 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 DAEMON = -1
 """The slot of the one daemon. A session's slot is its row id."""
+UNSIGNED = 1 << 40
+"""Slots from here on are for locks that need no name, and take no room in the file."""
 _OPENING = 0
 
 
 class Owners:
-    def __init__(self, path: Path, kind: str) -> None:
+    def __init__(self, path: Path, name: str) -> None:
+        """`name` is the kind of process and a word that no other has."""
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self._signature = f"{kind} {os.getpid()}".encode().ljust(_SLOT)
+        self._signature = f"{os.getpid()} {name}".encode().ljust(_SLOT)
+        self._held: set[int] = set()
 
     def take(self, slot: int) -> bool:
         try:
             self._control(fcntl.F_OFD_SETLK, fcntl.F_WRLCK, slot)
         except BlockingIOError:
             return False
-        with contextlib.suppress(OSError):  # on a full disk the lock still holds, unsigned
-            os.pwrite(self._fd, self._signature, _offset(slot))
+        if slot < UNSIGNED:
+            with contextlib.suppress(OSError):  # on a full disk the lock still holds, unsigned
+                os.pwrite(self._fd, self._signature, _offset(slot))
+        self._held.add(slot)
         return True
 
     def release(self, slot: int) -> None:
+        self._held.discard(slot)
         self._control(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, slot)
 
-    def held_elsewhere(self, slot: int) -> bool:
-        return self._control(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, slot) != fcntl.F_UNLCK
+    def held(self, slot: int) -> bool:
+        """By this process or any other."""
+        return slot in self._held or self._control(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, slot) != fcntl.F_UNLCK
+
+    def was_ours(self, slot: int) -> bool:
+        return os.pread(self._fd, _SLOT, _offset(slot)) == self._signature
 
     def holder(self, slot: int) -> str:
         match os.pread(self._fd, _SLOT, _offset(slot)).decode(errors="replace").split():
-            case [kind, pid]:
+            case [pid, kind, _]:
                 return f"`callboard {'serve' if kind == 'daemon' else kind}` ({kind}, pid {pid})"
         return "another process"
 

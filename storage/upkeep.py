@@ -9,7 +9,7 @@ from pathlib import Path
 import apsw
 
 from callboard.storage import database
-from callboard.storage.rows import Reader
+from callboard.storage.reader import Reader
 from callboard.supervisor.refusal import Refused
 
 
@@ -40,6 +40,6 @@ def backup(source: Path, target: Path) -> None:
 def faults(reader: Reader) -> list[str]:
     """What SQLite finds wrong with the file itself."""
     try:
-        return [str(line) for (line,) in reader.db.execute("PRAGMA quick_check(20)") if line != "ok"]
-    except apsw.Error as error:
+        return [str(line) for (line,) in reader.db.execute("PRAGMA integrity_check(20)") if line != "ok"]
+    except (apsw.Error, UnicodeError) as error:
         return [str(error)]

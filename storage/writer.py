@@ -12,6 +12,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import apsw
 import attrs
@@ -43,13 +44,19 @@ class Pen:
     sent: int = 0
     done: int = 0
     broken: Refused | None = None
+    resumed: bool = False
+    """The last to hold the session was this very process."""
+    abandoned: bool = False
+    """Its holder has gone, leaving writes that the disk has not taken yet."""
     progress: Signal = attrs.Factory(Signal)
 
-    async def flushed(self) -> None:
-        """Wait for the commit of all that has been sent so far."""
+    async def flushed(self, patient: bool = True) -> None:
+        """Wait for the commit of all that has been sent so far. Only the patient wait for a full disk."""
         if (sent := self.sent) > self.done:
             self.writer.hurry()
-        await self.progress.until(lambda: self.done >= sent)
+        await self.progress.until(lambda: self.done >= sent or (not patient and self.writer.trouble))
+        if self.done < sent and (trouble := self.writer.trouble):
+            raise Refused(trouble.code, trouble.message)
         if self.broken:
             raise self.broken
 
@@ -61,8 +68,17 @@ class Write:
     """Types and data."""
     durable: bool = False
     summary: Summary | None = None
+    base: tuple[int, int] | None = None
+    """For a new session that is a fork: the key of the one that it shares events with, and how many."""
+    times: Sequence[float] | None = None
+    """For events that happened before."""
+    action: Callable[[apsw.Connection], Any] | None = None
+    """Runs inside the transaction, and again if that is rolled back. What it returns becomes `result`."""
+    slow: bool = False
+    """Keep it off the trio thread."""
     refusable: bool = False
     refusal: Refused | None = None
+    result: Any = None
 
 
 _Committed = dict[Pen, tuple[int, list[Entry]]]
@@ -113,6 +129,8 @@ class Writer:
             with trio.CancelScope(shield=True):
                 if self._waiting:
                     await self._write_waiting()
+                if self._waiting:
+                    logger.error("The latest events could not be written. The next start goes on as after a crash.")
 
     async def _write_waiting(self) -> None:
         batch = self._waiting[:]
@@ -127,11 +145,11 @@ class Writer:
             committed = await self._commit([write for write in batch if not write.pen.broken])
         except _PASSING as error:
             return self._hold(batch, error)
-        except apsw.Error as error:  # a damaged page, most likely, which is one session's misfortune
+        except Exception as error:  # a damaged page, most likely, which is one session's misfortune
             if len(pens := dict.fromkeys(write.pen for write in batch)) > 1:
                 with trio.CancelScope(shield=True):
                     return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
-            batch[0].pen.broken = Refused("storage", f"The log would not take this session's events: {error}")
+            batch[0].pen.broken = Refused("storage", f"The log would not take this: {error}")
             committed = {}
         for pen, (key, entries) in committed.items():
             pen.key, pen.head = key, pen.head + len(entries)
@@ -153,13 +171,15 @@ class Writer:
             if not self.trouble:
                 logger.error("Work waits until the log can be written. %s", refusal)
             self.trouble = refusal
+            for write in self._waiting:
+                write.pen.progress.notify()
         return kept
 
     async def _commit(self, batch: list[Write]) -> _Committed:
         durable = any(write.durable for write in batch)
         checkpoint = self._wal_pages >= self._checkpointed + CHECKPOINT_PAGES
         # The first commit of a new WAL syncs its header.
-        if self._wal_pages and not (durable or checkpoint):
+        if self._wal_pages and not (durable or checkpoint or any(write.slow for write in batch)):
             with contextlib.suppress(apsw.BusyError):
                 return self._transact(batch)
         self._in_thread = True
@@ -191,11 +211,14 @@ class Writer:
                 pen = write.pen
                 key, entries = committed.get(pen) or (pen.key, [])
                 if write.summary:
-                    key = self._summarise(key, write.summary)
+                    key = self._summarise(key, write.summary, write.base)
+                if write.action:
+                    write.result = write.action(db)
                 committed[pen] = key, entries
-                for name, data in write.events:
-                    entries.append(entry := Entry(pen.head + len(entries) + 1, name, now, data))
-                    rows.append((key, entry.seq, name, now, checksum(name, data), data))
+                for index, (name, data) in enumerate(write.events):
+                    at = write.times[index] if write.times and index < len(write.times) else now
+                    entries.append(entry := Entry(pen.head + len(entries) + 1, name, at, data))
+                    rows.append((key, entry.seq, name, at, checksum(entry.seq, at, name, data), data))
             db.executemany(_INSERT, rows)
             db.execute("COMMIT")
         finally:
@@ -203,12 +226,13 @@ class Writer:
                 db.execute("ROLLBACK")
         return committed
 
-    def _summarise(self, key: int, summary: Summary) -> int:
+    def _summarise(self, key: int, summary: Summary, base: tuple[int, int] | None) -> int:
         values = attrs.astuple(summary)
         if key:
             self._db.execute(f"UPDATE sessions SET ({SUMMARY_COLUMNS}) = ({_MARKS}) WHERE id = ?", (*values, key))
             return key
-        self._db.execute(f"INSERT INTO sessions ({SUMMARY_COLUMNS}) VALUES ({_MARKS})", values)
+        insert = f"INSERT INTO sessions ({SUMMARY_COLUMNS}, base, base_seq) VALUES ({_MARKS}, ?, ?)"
+        self._db.execute(insert, (*values, *(base or (None, 0))))
         return self._db.last_insert_rowid()
 
     def _count_pages(self, _db: apsw.Connection, _name: str, pages: int) -> int:

@@ -71,6 +71,10 @@ class Cell:
     def path(self) -> str:
         return f"{self.parent.path}/{self.name}" if self.parent else self.name
 
+    @property
+    def cancelled(self) -> bool:
+        return self._final
+
     def walk(self) -> Iterator["Cell"]:
         yield self
         for child in self.children:

@@ -20,6 +20,7 @@ from callboard.supervisor.signal import Signal
 
 logger = logging.getLogger("callboard")
 
+SLOW_BOOT_S = 5
 T = TypeVar("T")
 Structure = Callable[[Any, type], Any]
 """Builds a configuration class from plain data, or raises Refused."""
@@ -68,6 +69,7 @@ class Tree:
         self._unready: set[str] = set()
         self._changed = Signal()
         self._booted = False
+        self._checks: list[Callable[[], None]] = []
 
     def __getitem__(self, key: Callable[..., T]) -> T:
         if cast(type, key) not in self.root.services:
@@ -78,12 +80,24 @@ class Tree:
         """Wait until every row is up. Work that rests on registries and hooks must not begin with half of them."""
         await self._changed.until(lambda: self._booted and not self._unready)
 
+    def at_boot(self, check: Callable[[], None]) -> None:
+        """Call this once every row is up, before any work begins. It can refuse the configuration."""
+        self._checks += [check] * (not self._booted)
+
     def _mark(self, row: str, ready: bool) -> None:
         (self._unready.discard if ready else self._unready.add)(row)
+        try:
+            while self._checks and not self._unready:
+                self._checks.pop()()
+        except Refused as refusal:
+            self._unready.add("")
+            self.root.crash(refusal)
         self._booted = self._booted or not self._unready
         self._changed.notify()
 
     def _start(self, name: str, row: Row, plugin: Plugin, config: object) -> None:
+        needed = row.restart == "permanent" or plugin.provides
+
         async def body(cell: Cell) -> None:
             arguments = {
                 parameter: config if parameter == "config" else cell if kind is Cell else cell.services[kind]
@@ -92,7 +106,7 @@ class Tree:
             try:
                 service = await plugin.setup(**arguments)
             except Exception as error:
-                if self._booted:
+                if self._booted or not (needed or isinstance(error, Refused)):
                     raise
                 self.root.crash(error if isinstance(error, Refused) else _failure(name, error))
                 await trio.sleep_forever()
@@ -105,7 +119,7 @@ class Tree:
                 self._mark(name, ready=False)
 
         def ended(cell: Cell) -> None:
-            if cell.error and (row.restart == "permanent" or plugin.provides):
+            if cell.error and needed:
                 self.root.crash(_failure(name, cell.error))
             elif cell.error:
                 logger.error("Going on without row %r", name, exc_info=cell.error)
@@ -155,13 +169,18 @@ def _check(plugins: Mapping[str, Plugin], given: set[type]) -> None:
         raise Refused("config", f"Rows need each other in a cycle: {' → '.join(error.args[1])}.") from None
 
 
+def plan(rows: Mapping[str, Row], structure: Structure, *given: type) -> dict[str, tuple[Plugin, object]]:
+    """Each row's plugin and configuration, if they can all start. Nothing is started."""
+    loaded = {name: _load(name, row, structure) for name, row in rows.items() if not row.disabled}
+    _check({name: found for name, (found, _) in loaded.items()}, {Tree, Hooks, *given})
+    return loaded
+
+
 @contextlib.asynccontextmanager
 async def open_tree(rows: Mapping[str, Row], structure: Structure, *given: object) -> AsyncIterator[Tree]:
     """Boot these rows and wait until all are up. Each of `given` is a service under its own type."""
-    tree = Tree()
+    tree, loaded = Tree(), plan(rows, structure, *map(type, given))
     built_in = {type(service): service for service in (tree, Hooks(), *given)}
-    loaded = {name: _load(name, row, structure) for name, row in rows.items() if not row.disabled}
-    _check({name: found for name, (found, _) in loaded.items()}, set(built_in))
 
     async def body(root: Cell) -> None:
         tree.root = root
@@ -173,5 +192,9 @@ async def open_tree(rows: Mapping[str, Row], structure: Structure, *given: objec
         await trio.sleep_forever()
 
     async with open_root("callboard", body):
+        with trio.move_on_after(SLOW_BOOT_S):
+            await tree.settled()
+        if slow := [it.name for it in tree.root.children if it.name in tree._unready and it.state == "running"]:
+            logger.warning("Still waiting for these rows to start: %s", ", ".join(slow))
         await tree.settled()
         yield tree

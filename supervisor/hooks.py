@@ -36,6 +36,8 @@ class Waterfall(Generic[T, R]):
 
     name: str
     returns: type | UnionType
+    check: Callable[[Any], object] = lambda _: None
+    """Raises for a value that a listener has made and that would do harm further on."""
     on_failure: Callable[[str], R] | None = None
     """For a guard, which must not fail open: the answer when the named cell's listener fails."""
 
@@ -96,6 +98,8 @@ async def _descend(hook: Waterfall[T, R], listeners: tuple[_Listener, ...], valu
     async def rest(passed: T) -> R:
         if not isinstance(passed, type(value)):
             raise TypeError(f"next takes a {type(value).__name__}, not {passed!r}")
+        if passed is not value:
+            hook.check(passed)
         try:
             answers.append(await _descend(hook, listeners[1:], passed, last))
         except Exception as error:
@@ -107,6 +111,8 @@ async def _descend(hook: Waterfall[T, R], listeners: tuple[_Listener, ...], valu
         answer: R = await listener(value, rest)
         if not isinstance(answer, hook.returns):
             raise TypeError(f"the listener returned {answer!r}")
+        if answer is not value and not any(answer is it for it in answers):
+            hook.check(answer)
         return answer
     except Exception:
         if errors:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import secrets
+import select
 import sys
 import termios
 from typing import TextIO
@@ -11,7 +13,6 @@ import trio
 
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.environment import Environment
-from callboard.storage.codec import dumps
 from callboard.storage.events import (
     ApprovalAsked,
     AssistantMessage,
@@ -22,20 +23,32 @@ from callboard.storage.events import (
     TurnStart,
     Withdrawal,
 )
-from callboard.storage.follow import Cursor
 from callboard.storage.log import Log
+from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
+from callboard.supervisor.refusal import Refused
 from callboard.surfaces.progress import Progress, inert
 
 
 @attrs.define
-class Outcome:
-    """Follows one input to the end of its turn."""
+class Task:
+    """One prompt, followed to the end of its turn. It outlives a restart of the rows that serve it."""
 
-    input: str
+    text: str
+    images: tuple[Image, ...]
+    wanted: str | None
+    """The session to continue."""
+    cwd: str
+    as_json: bool
+    key: str = attrs.Factory(lambda: secrets.token_hex(8))
+    session: str | None = None
+    input: str | None = None
+    seen: int = 0
     turn: int | None = None
     answer: str = ""
     reason: str | None = None
+    cancelled: bool = False
+    done: bool = False
 
     def apply(self, event: Event) -> None:
         match event:
@@ -52,64 +65,61 @@ class Outcome:
 
 
 class Headless:
-    def __init__(self, environment: Environment, sessions: Sessions, log: Log) -> None:
-        self._variables, self._sessions, self._log = environment.variables, sessions, log
+    def __init__(self, cell: Cell, environment: Environment, sessions: Sessions, log: Log) -> None:
+        self._cell, self._variables, self._sessions, self._log = cell, environment.variables, sessions, log
         self._progress = Progress(colour=sys.stderr.isatty() and not self._variables.get("NO_COLOR"))
-        self._session: str | None = None
         self._asking = trio.CancelScope()
-        self._cancelled = False
 
-    async def run(self, text: str, images: tuple[Image, ...], session: str | None, as_json: bool) -> bool:
-        """Whether the turn completed."""
-        session, cursor = await self._open(session)
-        self._session = session
-        with contextlib.closing(cursor):
-            if self._cancelled:
-                return False
-            outcome = Outcome(await self._sessions.prompt(session, text, images=images))
-            if not as_json:
+    async def run(self, task: Task) -> None:
+        """Returns early, with the task not done, if this row is stopped."""
+        child = self._cell.spawn("task", lambda _: self._follow(task), on_exit=lambda _: None)
+        await child.ended.wait()
+        if child.error and not (isinstance(child.error, Refused) and child.error.code == "unavailable"):
+            raise child.error
+
+    async def cancel(self, task: Task) -> None:
+        task.cancelled = True
+        self._asking.cancel()
+        if task.session:
+            await self._sessions.cancel(task.session)
+
+    async def _follow(self, task: Task) -> None:
+        session = task.session = task.session or await self._open(task)
+        if task.input is None and not task.cancelled:
+            task.input = await self._sessions.prompt(session, task.text, key=task.key, images=task.images)
+            if not task.as_json:
                 await _write(sys.stderr, self._progress.line(f"session {session}", "2"))
-            tag = b'{"session":%b,' % dumps(session)
-            while outcome.reason is None:
-                for asked in self._log.approvals(session) if not cursor.behind else ():
+        with contextlib.closing(self._log.follow(session, task.seen)) as cursor:
+            while task.input and task.reason is None:
+                for asked in self._log.approvals(session) if not (cursor.behind or task.cancelled) else ():
                     await self._ask(session, asked)
                 shown = []
                 for entry in await cursor.next():
-                    if outcome.reason is None:
-                        outcome.apply(event := entry.event())
-                        shown.append(
-                            (tag + entry.json()[1:] + b"\n").decode() if as_json else self._progress.render(event)
-                        )
-                await _write(sys.stdout if as_json else sys.stderr, "".join(shown))
+                    if task.reason is None:
+                        task.apply(event := entry.event())
+                        task.seen = entry.seq
+                        shown.append(entry.line(session).decode() if task.as_json else self._progress.render(event))
+                await _write(sys.stdout if task.as_json else sys.stderr, "".join(shown))
+        task.done = True
         # With both streams on a terminal, the answer is on it already.
-        if not as_json and outcome.answer and not (sys.stdout.isatty() and sys.stderr.isatty()):
-            answer = outcome.answer.rstrip("\n") + "\n"
+        if not task.as_json and task.answer and not (sys.stdout.isatty() and sys.stderr.isatty()):
+            answer = task.answer.rstrip("\n") + "\n"
             await _write(sys.stdout, inert(answer) if sys.stdout.isatty() else answer)
-        return outcome.reason == "completed"
 
-    async def cancel(self) -> None:
-        self._cancelled = True
-        self._asking.cancel()
-        if self._session:
-            await self._sessions.cancel(self._session)
-
-    async def _open(self, session: str | None) -> tuple[str, Cursor]:
-        if session is None:
-            session = await self._sessions.create(os.getcwd())
-            return session, self._log.follow(session, 0)
-        cursor, before = self._log.follow(session), self._log.summary(session)
+    async def _open(self, task: Task) -> str:
+        if (session := task.wanted) is None:
+            return await self._sessions.create(task.cwd)
+        before, task.seen = self._log.summary(session), self._log.read(session, 0, 1)[1]
         permission = self._sessions.permission if self._variables.get("CALLBOARD_PERMISSION") else None
         await self._sessions.configure(session, self._variables.get("CALLBOARD_MODEL") or before.model, permission)
-        if before.cwd != os.getcwd():
+        if before.cwd != task.cwd:
             await _write(sys.stderr, self._progress.line(f"This session works in {before.cwd}.", "33"))
-        return session, cursor
+        return session
 
     async def _ask(self, session: str, asked: ApprovalAsked) -> None:
         with trio.CancelScope() as self._asking:
             question = self._progress.line(f"Approval needed for {asked.name}. {asked.reason}", "1;33")
             await _write(sys.stderr, question + self._progress.line(asked.preview))
-            if self._cancelled:
-                return
             answer = await _from_terminal(f"Allow? [y]es, [n]o{', [a]lways in this session' if asked.rule else ''}: ")
             why = "Nobody is at a terminal to ask, so do not ask again." if answer is None else ""
             always = answer in ("a", "always")
@@ -133,12 +143,14 @@ async def _write(stream: TextIO, text: str) -> None:
     def write() -> None:
         rest = memoryview(text.encode())
         while rest:
-            rest = rest[os.write(stream.fileno(), rest) :]
+            select.select([], [stream], [])  # it may have been handed to us non-blocking
+            with contextlib.suppress(BlockingIOError):
+                rest = rest[os.write(stream.fileno(), rest) :]
 
     if text:
         await trio.to_thread.run_sync(write, abandon_on_cancel=True)
 
 
 @plugin
-async def headless(environment: Environment, sessions: Sessions, log: Log) -> Headless:
-    return Headless(environment, sessions, log)
+async def headless(cell: Cell, environment: Environment, sessions: Sessions, log: Log) -> Headless:
+    return Headless(cell, environment, sessions, log)

@@ -5,11 +5,15 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from callboard.supervisor.refusal import Refused
+
 DAEMON_FILE = "daemon.json"
 
 
 def find_home(variables: Mapping[str, str]) -> Path:
-    return Path(variables.get("CALLBOARD_HOME") or "~/.callboard").expanduser().absolute()
+    if (home := os.path.expanduser(variables.get("CALLBOARD_HOME") or "~/.callboard")).startswith("~"):
+        raise Refused("config", f"The home {home} names no user's folder. Set CALLBOARD_HOME to a full path.")
+    return Path(home).absolute()
 
 
 def write_private(path: Path, data: bytes) -> None:

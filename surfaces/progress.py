@@ -6,6 +6,7 @@ from callboard.storage.codec import dumps
 from callboard.storage.events import (
     AssistantMessage,
     Chunk,
+    Compacted,
     Event,
     JobEnd,
     StepRetry,
@@ -55,6 +56,8 @@ class Progress:
                 return self.line(f"({event.job} has ended: {event.status})", "33")
             case StepRetry():
                 return self.line(f"{event.error.code}: {event.error.message} Retrying in {event.delay_s:.1f} s.", "33")
+            case Compacted():
+                return self.line(f"(the context was {'summarised' if event.summary else 'pruned'})", "33")
             case TurnResume():
                 return self.line("(the turn is resumed after a restart)", "33")
             case TurnEnd(reason="completed"):

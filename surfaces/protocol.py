@@ -3,6 +3,7 @@
 import attrs
 from attrs.validators import ge, le, optional
 
+from callboard.actors.seams.auxiliary import Exchange
 from callboard.storage.events import Image, Mode, Permission
 
 _LARGEST = 2**53
@@ -18,6 +19,8 @@ CODES = {
     "config": -32006,
     "storage": -32007,
     "unavailable": -32008,
+    "auxiliary": -32009,
+    "cancelled": -32010,
 }
 """JSON-RPC's number for each refusal. Its name is in the error's `data.code`."""
 
@@ -33,6 +36,7 @@ class Create:
 class List:
     limit: int = attrs.field(default=100, validator=[ge(1), le(1000)])
     before: str | None = None
+    archived: bool = False
 
 
 @attrs.frozen
@@ -57,6 +61,7 @@ class Cancel:
     keep_queue: bool = False
     turn: int | None = None
     call: str | None = None
+    job: str | None = None
 
 
 @attrs.frozen
@@ -67,7 +72,7 @@ class Watch:
 
 
 @attrs.frozen
-class Unwatch:
+class OneSession:
     session: str
 
 
@@ -86,3 +91,41 @@ class AnswerApproval:
     allow: bool
     remember: bool = False
     message: str = attrs.field(default="", validator=attrs.validators.max_len(10_000))
+
+
+@attrs.frozen
+class Fork:
+    session: str
+    at: int | None = None
+
+
+@attrs.frozen
+class Rename:
+    session: str
+    title: str
+
+
+@attrs.frozen
+class Archive:
+    session: str
+    archived: bool = True
+
+
+@attrs.frozen
+class Search:
+    query: str
+    session: str | None = None
+    limit: int = attrs.field(default=20, validator=[ge(1), le(200)])
+
+
+@attrs.frozen
+class Clarify:
+    session: str
+    draft: str
+    rounds: tuple[Exchange, ...] = ()
+    call: str | None = None
+
+
+@attrs.frozen
+class CancelAuxiliary:
+    call: str

@@ -11,7 +11,7 @@ from callboard.supervisor.compose import plugin
 
 @plugin
 async def log(cell: Cell, environment: Environment, secrets: Secrets) -> Log:
-    return await open_log(cell, environment.home, environment.owner, secrets)
+    return await open_log(cell, environment.home, environment.owner, secrets, environment.instance)
 
 
 @plugin

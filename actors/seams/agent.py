@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import attrs
 
 from callboard.actors.seams.models import Emitter, Failure, Reply
 from callboard.actors.state import State
+from callboard.storage.codec import storable
 from callboard.storage.events import (
     Event,
     Image,
@@ -15,24 +16,31 @@ from callboard.storage.events import (
     Mode,
     ModelChoice,
     Permission,
+    Problem,
     Result,
     Settings,
     StepRetry,
+    Title,
     ToolSchema,
     UserMessage,
 )
 from callboard.storage.rows import Summary
-from callboard.storage.transcript import Request
+from callboard.storage.transcript import Request, Transcript
 from callboard.supervisor.hooks import Emit, Serial, Waterfall
 from callboard.supervisor.registry import Registry
 
 
 class View(Protocol):
-    """A plugin's own fold over a session's events, less chunks and live output. It is made with no arguments."""
+    """A plugin's own fold over a session's events, less chunks and live output. It is made with no arguments.
+
+    If it is an attrs class it is saved in checkpoints: change its fields or its name when its meaning changes.
+    A class variable `reads`, with the kinds of event that it cares about, makes a long history quicker to catch up on.
+    """
 
     def apply(self, event: Event) -> None: ...
 
 
+T = TypeVar("T")
 V = TypeVar("V", bound=View)
 
 
@@ -42,6 +50,17 @@ class Agent(Protocol):
 
     @property
     def state(self) -> State: ...
+
+    @property
+    def transcript(self) -> Transcript: ...
+
+    async def record(self, *events: Event) -> None:
+        """Add events, and wait until they and all before are committed. Only from a listener, a tool or `attend`."""
+
+    async def until(self, condition: Callable[[State], object]) -> None: ...
+
+    async def end_turn(self, turn: int, why: Problem) -> None:
+        """Stop this turn, if it is still running, with the reason `budget`. Not for a listener that it waits for."""
 
     def view(self, kind: type[V]) -> V:
         """This session's one `kind`, up to date."""
@@ -63,7 +82,9 @@ class PreStep:
 
 @attrs.frozen
 class Reject:
-    reason: str
+    message: str
+    reason: Literal["rejected", "budget"] = "rejected"
+    code: str = "REJECTED"
 
 
 @attrs.frozen
@@ -93,16 +114,29 @@ class RequestError:
 
 @attrs.frozen
 class Retry:
-    delay_s: float
+    delay_s: float = attrs.field(validator=attrs.validators.ge(0))
+
+
+Remedy = Retry | Problem | None
+"""A Problem ends the turn with that in place of the provider's own words."""
+
+
+def sound(value: Any) -> None:
+    """Refuse a hook's value if the log would refuse any part of it."""
+    for field in attrs.fields(type(value)) if attrs.has(type(value)) else ():
+        if field.name not in ("agent", "call", "emit", "request", "tool", "args", "world", "output"):
+            storable(getattr(value, field.name), field.type)
 
 
 # Listeners that decide may run before the events that led there are committed, and again after a crash.
-PRE_STEP = Waterfall[PreStep, PreStep | Reject]("agent/pre-step", PreStep | Reject)
-REQUEST = Waterfall[Setup, Setup]("agent/request", Setup)
-STREAM = Waterfall[Stream, Reply | Failure]("llm/stream", Reply | Failure)
-REQUEST_ERROR = Waterfall[RequestError, Retry | None]("agent/request-error", Retry | None)
+PRE_STEP = Waterfall[PreStep, PreStep | Reject]("agent/pre-step", PreStep | Reject, sound)
+REQUEST = Waterfall[Setup, Setup]("agent/request", Setup, sound)
+STREAM = Waterfall[Stream, Reply | Failure]("llm/stream", Reply | Failure, sound)
+REQUEST_ERROR = Waterfall[RequestError, Remedy]("agent/request-error", Remedy, sound)
 TURN_STOPPING = Serial[Agent]("agent/turn-stopping")
 """A listener that sends a steer keeps the turn going."""
+TURN = Emit[Agent]("agent/turn")
+"""A turn has started, or has been taken up again."""
 STATUS = Emit[Summary]("agent/status")
 
 
@@ -150,5 +184,21 @@ class Sessions(Protocol):
     ) -> Cancelled:
         """Return once the turn, or just this call of it, has stopped and the log says so."""
 
+    async def cancel_job(self, session: str, job: str) -> None: ...
+
     async def answer(self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "") -> bool:
         """Return whether the call was allowed, which is up to whoever answered first."""
+
+    async def attend(self, session: str, work: Callable[[Agent], Awaitable[T]]) -> T:
+        """Run `work` as a child of the session, beside any turn. A cancel of the session stops it."""
+
+    async def fork(self, session: str, at: int | None = None) -> str:
+        """A new session that shares this one's events up to `at`, or all of them."""
+
+    async def rename(self, session: str, title: Title) -> None:
+        """A model's title never replaces one that was given."""
+
+    async def archive(self, session: str, archived: bool) -> None: ...
+
+    async def delete(self, session: str) -> None:
+        """Its forks keep what they share with it."""

@@ -1,5 +1,6 @@
 """What a runtime is told about the process it runs in."""
 
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
@@ -15,6 +16,7 @@ class Environment:
     variables: Mapping[str, str]
     owner: Owner
     """The kind of process. Only a daemon's turns are continued after it has died."""
+    instance: str = attrs.Factory(lambda: secrets.token_hex(6))
 
 
 class Credentials(Protocol):

@@ -1,12 +1,12 @@
 """The seam between the loop and model providers."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Literal, Protocol
 
 import attrs
 
 from callboard.storage.codec import nearest
-from callboard.storage.events import Chunk, Json, ModelChoice, UsageReport
+from callboard.storage.events import Chunk, Json, ModelChoice, Usage, UsageReport
 from callboard.storage.transcript import Request
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.registry import Registry
@@ -76,11 +76,32 @@ class Provider(Protocol):
 
     def connect(self) -> Link: ...
 
+    def encode(self, request: Request, replay: Json | None) -> bytes:
+        """What is sent for this request, given the `replay` of the reply that it got."""
+
+
+@attrs.frozen
+class Prices:
+    """For a million tokens of each kind."""
+
+    uncached_input: float
+    output: float
+    cache_read: float | None = None
+    """That of uncached input unless it is given, as is the next."""
+    cache_write: float | None = None
+
+    def cost(self, usage: Usage) -> float:
+        prices = (self.uncached_input if it is None else it for it in attrs.astuple(self))
+        return sum(price * tokens for price, tokens in zip(prices, attrs.astuple(usage), strict=True)) / 1e6
+
 
 class Models(Registry[Provider]):
-    def __init__(self, default: str | None, advice: str) -> None:
+    def __init__(
+        self, default: str | None, advice: str, window: int | None = None, prices: Mapping[str, Prices] = {}
+    ) -> None:
         super().__init__()
-        self._default, self._advice = default, advice
+        self.prices = prices
+        self._default, self._advice, self._window = default, advice, window
 
     def choose(self, label: str) -> ModelChoice:
         provider, _, name = label.partition("/")
@@ -88,7 +109,8 @@ class Models(Registry[Provider]):
             raise Refused("config", f"A model is written provider/model, not {label!r}. Providers: {', '.join(self)}.")
         if provider not in self:
             raise Refused("config", f"There is no provider {provider!r}{nearest(provider, list(self))}.")
-        return self[provider].choose(name)
+        choice = self[provider].choose(name)
+        return attrs.evolve(choice, context_window=self._window) if self._window else choice
 
     def usable(self, label: str | None) -> str:
         """This `provider/model`, or the default for None, if it can be called."""

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import attrs
 
-from callboard.actors.seams.agent import Agent
+from callboard.actors.seams.agent import Agent, sound
 from callboard.actors.seams.world import Change, OnOutput, Workspace
 from callboard.storage.events import Json, Recovery, Result, ToolSchema
 from callboard.supervisor.hooks import Emit, Waterfall
@@ -178,9 +178,9 @@ def _withheld(row: str) -> Result:
     return Result(f"The call ran, but its result is withheld because the policy {row!r} failed.", "unknown")
 
 
-PRE_EXECUTE = Waterfall[Call, Verdict]("tools/pre-execute", Verdict, on_failure=_closed)
-EXECUTE = Waterfall[Call, Result]("tools/execute", Result)
-POST_EXECUTE = Waterfall[Finished, Result]("tools/post-execute", Result, on_failure=_withheld)
-FS_ACCESS = Waterfall[FileAccess, Allow | Deny]("fs/access", Allow | Deny, on_failure=_closed)
+PRE_EXECUTE = Waterfall[Call, Verdict]("tools/pre-execute", Verdict, sound, on_failure=_closed)
+EXECUTE = Waterfall[Call, Result]("tools/execute", Result, sound)
+POST_EXECUTE = Waterfall[Finished, Result]("tools/post-execute", Result, sound, on_failure=_withheld)
+FS_ACCESS = Waterfall[FileAccess, Allow | Deny]("fs/access", Allow | Deny, sound, on_failure=_closed)
 """Before a file tool touches a path."""
 FS_CHANGED = Emit[FileChanged]("fs/changed")

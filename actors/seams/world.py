@@ -109,4 +109,7 @@ class World(Protocol):
 
     async def sandbox(self) -> Sandbox: ...
 
+    async def forget(self, session: str) -> None:
+        """Remove a deleted session's temporary files."""
+
     def enter(self, place: Place) -> Workspace: ...

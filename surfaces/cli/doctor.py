@@ -9,8 +9,13 @@ import trio
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.world import Place, World, WorldError
+from callboard.storage.codec import structure
 from callboard.storage.log import Log
+from callboard.storage.secrets import Secrets
+from callboard.supervisor.compose import plan
 from callboard.supervisor.refusal import Refused
+from callboard.surfaces import layers
+from callboard.surfaces.home import find_home
 from callboard.surfaces.runtime import open_runtime
 
 
@@ -24,6 +29,9 @@ def _say(verdict: str, text: str) -> None:
 
 async def _examine(args: argparse.Namespace) -> int:
     try:
+        for surface in ("headless", "daemon"):
+            rows = layers.compose(layers.files(("base", surface), find_home(os.environ), args.patch))
+            plan(rows, structure, Environment, Secrets)
         async with open_runtime(os.environ, "run", ("base",), args.patch) as tree:
             _say("ok", f"Configuration: {len(tree.root.children)} rows start.")
             tree[Log].sessions(1)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import sys
 
@@ -10,11 +11,13 @@ import trio
 from callboard.actors.attachments import image_of
 from callboard.actors.sessions import PROMPT_LIMIT
 from callboard.storage.events import Image
+from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.signals import Stop, open_stop
-from callboard.surfaces.headless import Headless
+from callboard.surfaces.headless import Headless, Task
 from callboard.surfaces.runtime import open_runtime
 
+CANCEL_S = 5
 LAST_WORDS_S = 2
 """How long after a cancel a stalled reader of our output is waited for."""
 
@@ -35,23 +38,35 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -> int:
-    completed = False
+    try:
+        task = Task(text, images, args.session, os.getcwd(), args.json)
+    except FileNotFoundError:
+        raise Refused("invalid", "The current folder has been deleted.") from None
     async with open_stop() as stop, open_runtime(os.environ, "run", ("base", "headless"), args.patch) as tree:
-        headless = tree[Headless]
+        stop.booting = False
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_cancel_on, stop, headless, nursery.cancel_scope)
+            nursery.start_soon(_cancel_on, stop, tree, task, nursery.cancel_scope)
             try:
-                completed = await headless.run(text, images, args.session, args.json)
+                while not task.done:  # again if a row under it was restarted
+                    await tree.settled()
+                    await tree[Headless].run(task)
             except OSError:  # nobody is reading any more
-                await headless.cancel()
+                await _cancel(tree, task)
                 if not stop.status:
                     raise
             nursery.cancel_scope.cancel()
-    return stop.status or (0 if completed else 1)
+    return stop.status or (0 if task.reason == "completed" else 1)
 
 
-async def _cancel_on(stop: Stop, headless: Headless, running: trio.CancelScope) -> None:
+async def _cancel(tree: Tree, task: Task) -> None:
+    with trio.move_on_after(CANCEL_S) as scope, contextlib.suppress(Refused):
+        await tree.settled()
+        await tree[Headless].cancel(task)
+    if scope.cancelled_caught:
+        logging.error("The work has stopped, but the log could not be told.")
+
+
+async def _cancel_on(stop: Stop, tree: Tree, task: Task, running: trio.CancelScope) -> None:
     await stop.asked.wait()
-    with contextlib.suppress(Refused):
-        await headless.cancel()
+    await _cancel(tree, task)
     running.deadline = trio.current_time() + LAST_WORDS_S

@@ -24,5 +24,6 @@ def main(args: argparse.Namespace) -> int:
 async def _serve(args: argparse.Namespace) -> None:
     rows = {} if args.port is None else {"websocket": {"config": {"port": args.port}}}
     async with open_stop() as stop, open_runtime(os.environ, "daemon", ("base", "daemon"), args.patch, rows) as tree:
+        stop.booting = False
         print(f"Callboard is listening on {tree[Listener].url}", file=sys.stderr)
         await stop.asked.wait()

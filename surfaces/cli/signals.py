@@ -15,6 +15,8 @@ from callboard.supervisor.cell import sole
 class Stop:
     asked: trio.Event = attrs.Factory(trio.Event)
     status: int = 0
+    booting: bool = True
+    """Until this is cleared there is nothing to stop in order, and a signal simply cancels."""
 
 
 @contextlib.asynccontextmanager
@@ -29,6 +31,8 @@ async def open_stop() -> AsyncIterator[Stop]:
             if not stop.asked.is_set():
                 stop.status, first = 128 + number, trio.current_time()
                 stop.asked.set()
+                if stop.booting:
+                    nursery.cancel_scope.cancel()
             elif trio.current_time() > first + 0.2:  # a wrapper such as `timeout` passes one signal on twice
                 os._exit(128 + number)  # no worse than kill -9, which loses nothing
 

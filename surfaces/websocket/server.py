@@ -13,6 +13,7 @@ from trio_websocket import wrap_server_stream
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.environment import Environment
 from callboard.storage.codec import dumps
+from callboard.storage.database import unusable
 from callboard.storage.log import Log
 from callboard.storage.secrets import Secrets
 from callboard.supervisor.cell import Cell
@@ -102,11 +103,14 @@ async def websocket(
         raise Refused("config", message) from None
     cell.defer(listener.aclose)
     url = f"ws://127.0.0.1:{listener.socket.getsockname()[1]}/ws"
-    server, notice = Server(config, token, methods(sessions, log)), environment.home / DAEMON_FILE
+    server, notice = Server(config, token, methods(tree, sessions, log)), environment.home / DAEMON_FILE
 
     async def listen(_: Cell) -> None:
         await tree.settled()
-        write_private(notice, dumps({"url": url, "token": token, "pid": os.getpid()}))
+        try:
+            write_private(notice, dumps({"url": url, "token": token, "pid": os.getpid()}))
+        except OSError as error:
+            return tree.root.crash(unusable(notice, error))
         try:
             await trio.serve_listeners(server.accept, [listener])
         finally:

@@ -148,7 +148,7 @@ async def test_a_late_cancel_that_names_its_turn_misses_the_next(tmp_path, serve
 
 
 async def test_a_cancel_stops_the_work_past_a_blocked_log_and_a_full_mailbox(tmp_path, server, monkeypatch):
-    monkeypatch.setattr(session_actor, "INBOX_LIMIT", 3)
+    monkeypatch.setattr(session_actor, "MAILBOX", 3)
     server.script = [three_commands(mark := marker())]
     answers = []
 
@@ -170,7 +170,7 @@ async def test_a_cancel_stops_the_work_past_a_blocked_log_and_a_full_mailbox(tmp
         assert answers == ["overloaded"]
         app.log.reader.db.execute("ROLLBACK")
         await soon(lambda: len(answers) == 6)
-        assert len(answers[-1].withdrawn) == 3
+        assert [it.input for it in answers[-1].withdrawn] == answers[1:-1]
 
 
 async def test_an_effect_that_may_outlive_its_cancel_is_reported_as_unknown(tmp_path, server):

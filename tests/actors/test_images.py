@@ -35,7 +35,10 @@ async def test_old_images_leave_the_request_before_a_vendor_would_refuse_it(tmp_
     png(tmp_path / "dot.png")
     server.script = [Say("", "Hm.", [("read", {"file_path": "../dot.png"})])] * 25 + [Say("Enough.")]
     async with running(
-        tmp_path, server, provider="anthropic", rows={"model-anthropic": {"config": {"images": True}}}
+        tmp_path,
+        server,
+        provider="anthropic",
+        rows={"model-anthropic": {"config": {"images": True}}, "repeats": {"disabled": True}},
     ) as app:
         assert (await app.turn(await app.create()))["reason"] == "completed"
     assert [seen.images for seen in server.requests] == [*range(MOST_IMAGES + 1), *range(10, 15)]

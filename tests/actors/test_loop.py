@@ -1,5 +1,6 @@
 """Turns, the inbox and the hooks, against the scripted server."""
 
+import gc
 import itertools
 import threading
 
@@ -221,7 +222,7 @@ async def test_an_idle_session_leaves_memory_and_comes_back_whole(tmp_path, serv
     server.script = [Say("One."), Say("Two.")]
     async with running(tmp_path, server, rows={"loop": {"config": {"idle_s": 0.01}}}) as app:
         await app.turn(session := await app.create())
-        await soon(lambda: not app.cell("loop").children and not server._peers)
+        await soon(lambda: len(app.cell("loop").children) == 1 and not server._peers)
         await app.turn(session, "Again.")
     assert (server.requests[1].user_texts, server.requests[1].assistant_texts) == (["Go.", "Again."], ["One."])
 
@@ -241,3 +242,56 @@ async def test_a_session_that_could_not_work_is_not_created(tmp_path, server, op
         with pytest.raises(Refused, match=message):
             await app.sessions.create(**{"cwd": str(app.workspace), **options})
         assert app.log.sessions(10) == []
+
+
+async def test_a_key_in_pieces_stays_out_and_its_mark_is_never_written_in_its_place(tmp_path, server):
+    (tmp_path / "leak").write_text(key := server.key)
+    calls = [("bash", {"command": "head -c 20 ../leak; sleep 0.1; tail -c +21 ../leak; sleep 0.1"})]
+    calls += [("write", {"file_path": ".env", "content": "KEY=[redacted DEEPSEEK_API_KEY]"})]
+    server.script = [
+        Say(chunks=["It is ", *key, " not sk-scr", "atch but sk-scr"], gap=0.002, calls=calls),
+        Say("Done."),
+    ]
+    async with running(tmp_path, server) as app:
+        first = await app.sessions.prompt(session := await app.create(permission="full-access"), "Go.", key=key)
+        await app.until(session, "turn/end")
+        assert await app.sessions.prompt(session, "Go.", key=key) == first
+        assert app.of(session, "assistant/message")[0]["text"].endswith(
+            "[redacted DEEPSEEK_API_KEY] not sk-scratch but sk-scr"
+        )
+        for kind in ("assistant/chunk", "tool/output"):
+            assert key[10:16] not in "".join(it["text"] for it in app.of(session, kind))
+        assert "stands for a key" in app.of(session, "tool/result")[1]["text"]
+        assert not (app.workspace / ".env").exists()
+
+
+@pytest.mark.parametrize(
+    ("hook", "change"), [(agent.PRE_STEP, {"messages": ("text",)}), (agent.REQUEST, {"system": None})]
+)
+@pytest.mark.parametrize("passes_on", [False, True])
+async def test_a_listener_s_bad_value_is_passed_over(tmp_path, server, hook, change, passes_on):
+    async def spoils(value, next):
+        return await next(attrs.evolve(value, **change)) if passes_on else attrs.evolve(await next(value), **change)
+
+    server.script = [Say("Fine.")]
+    async with running(tmp_path, server, listening(hook)(spoils)) as app:
+        assert (await app.turn(session := await app.create()))["reason"] == "completed"
+        assert not app.of(session, "turn/resume")
+
+
+async def test_a_turn_in_each_of_a_thousand_folders_leaves_nothing_in_memory(tmp_path, server):
+    @listening(agent.STREAM)
+    async def answer(stream, next):
+        await stream.emit(Chunk("text", "Done."))
+        return Reply()
+
+    counts = []
+    async with running(tmp_path, server, answer, rows={"loop": {"config": {"idle_s": 0}}}) as app:
+        for number in range(1000):
+            (folder := app.workspace / str(number)).mkdir()
+            await app.turn(await app.sessions.create(str(folder)))
+            if number in (499, 999):
+                await soon(lambda: len(app.cell("loop").children) == 1)
+                gc.collect()
+                counts.append(len(gc.get_objects()))
+    assert counts[1] - counts[0] < 2500  # the reader remembers the lineage of 1,024 sessions

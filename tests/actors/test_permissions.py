@@ -156,3 +156,10 @@ async def test_a_bad_rule_is_refused_at_boot(tmp_path, server):
     with pytest.raises(Refused, match="'git push' is not a rule"):
         async with doing(tmp_path, server, [], deny=["git push"]):
             pass
+
+
+@pytest.mark.parametrize(
+    ("command", "caught"), [("git -C . push origin main --force", True), ("git push; ls --force", False)]
+)
+def test_a_deny_rule_sees_past_other_words_of_the_same_command(command, caught):
+    assert bool(rules.command("bash", command).caught_by([Rule.parse("bash(git push --force *)")])) == caught

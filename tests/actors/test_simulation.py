@@ -1,7 +1,7 @@
 import attrs
 import pytest
 
-from callboard.actors import session, turn
+from callboard.actors import sessions, turn
 from callboard.actors.journal import Journal
 from callboard.actors.seams.tools import Tool
 from callboard.storage.log import Log
@@ -42,7 +42,7 @@ BUGS = {
         lambda it, cancelled, real=turn.cut_short: real(attrs.evolve(it, begun=None), cancelled),
         "a hidden effect",
     ),
-    "a cancel is not logged": (session, "TurnCancel", turn.TurnResume, "a cancel was answered early"),
+    "a cancel is not logged": (sessions, "TurnCancel", turn.TurnResume, "a cancel was answered early"),
 }
 
 

@@ -10,9 +10,11 @@ from callboard.storage.events import (
     AssistantMessage,
     Chunk,
     Input,
+    Problem,
     Result,
     Settings,
     StepEnd,
+    StepRetry,
     StepStart,
     ToolCall,
     ToolHeld,
@@ -125,3 +127,9 @@ def test_only_restarts_in_a_row_park_a_turn():
 def test_an_exclusive_call_is_a_barrier(done, width, expected):
     calls = fold(STORY[:8]).calls[done:]
     assert "".join(it.call.call for it in turn.runnable(calls, lambda name: name == "read", width)) == expected
+
+
+def test_restarts_during_a_logged_wait_do_not_count():
+    state = fold([*STORY[:4], StepRetry(Problem("RATE_LIMIT", ""), 600, 1000), *[TurnResume()] * turn.PARK_AFTER])
+    assert turn.recover(state, True, now=999) == []
+    assert turn.recover(state, True, now=1001)[-1].reason == "interrupted"

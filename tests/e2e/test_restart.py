@@ -5,14 +5,18 @@ import os
 import resource
 import shutil
 import signal
-import sqlite3
+import subprocess
 import threading
+from pathlib import Path
 
+import apsw
 import pytest
 
+from callboard.storage.rows import checksum
 from support.chaos import cancel_at_random, kill_at_random
 from support.daemon import RpcError, of
 from support.model_server import Say
+from support.needs import need
 from support.processes import alive, descendants, eventually, marker, sleepers, stubborn_tree
 
 
@@ -167,18 +171,22 @@ def test_a_live_log_is_backed_up_and_a_cursor_from_after_the_backup_is_refused(h
 def test_verify_names_what_is_damaged(home, server):
     server.script = lambda seen: Say("Yes.")
     client = home.serve()
-    sessions = [client.create(home.workspace) for _ in range(3)]
+    sessions = [client.create(home.workspace) for _ in range(5)]
     for session in sessions:
         client.turn(session)
-    with contextlib.closing(sqlite3.connect(home.path / "log.sqlite")) as db, db:
+    with contextlib.closing(apsw.Connection(str(home.path / "log.sqlite"))) as db, db:
         db.execute("UPDATE events SET data = 'x' WHERE session = 1 AND seq = 5")
-        start = "SELECT type, crc, data FROM events WHERE session = 2 AND seq = 3"
-        db.execute(f"UPDATE events SET (type, crc, data) = ({start}) WHERE session = 2 AND seq = 5")
+        at, end = db.execute("SELECT time FROM events WHERE session = 2 AND seq = 5").fetchone()[0], '{"step":9}'
+        change = "UPDATE events SET type = 'step/end', data = ?, crc = ? WHERE session = 2 AND seq = 5"
+        db.execute(change, (end, checksum(5, at, b"step/end", end.encode())))
+        db.execute("UPDATE sessions SET title = CAST(x'c7' AS TEXT) WHERE id = 4")
+        db.execute("UPDATE sessions SET cwd = '/elsewhere' WHERE id = 5")
+    assert len(client.call("session/list")["sessions"]) == 5
     done = home.run("verify")
     assert done.returncode == 1
     assert f"session {sessions[0]}: event 5 is damaged (it was user/message)" in done.stdout
     assert f"session {sessions[1]}: it does not fold at event 5" in done.stdout
-    assert sessions[2] not in done.stdout
+    assert [it in done.stdout for it in sessions] == [True, True, False, True, True]
 
 
 def test_random_kills_lose_nothing_repeat_nothing_and_leave_nothing(home, server):
@@ -187,3 +195,75 @@ def test_random_kills_lose_nothing_repeat_nothing_and_leave_nothing(home, server
 
 def test_random_cancels_lose_nothing_repeat_nothing_and_leave_nothing(home, server):
     assert cancel_at_random(home, server, rounds=60, seed=1)["turn/cancel"] > 0
+
+
+def test_a_daemon_takes_back_its_turn_from_a_run_that_took_it_over_and_died(home, server):
+    server.script = [Say("Half", hold=threading.Event())] * 2 + [Say("Whole.")]
+    client = home.serve()
+    client.call("session/prompt", session=(session := client.create(home.workspace)), text="Go.")
+    eventually(lambda: server.requests)
+    home.stop()
+    run = home.spawn("run", "--session", session, "Mine.")
+    eventually(lambda: len(server.requests) == 2)
+    client = home.serve()
+    run.kill()
+    eventually(lambda: client.call("session/list")["sessions"][0]["status"] == "idle")
+    assert [it["reason"] for it in of(client.read(session), "turn/end")] == ["completed"]
+
+
+def test_a_second_daemon_is_refused_while_the_first_drains_and_a_second_client_changes_nothing(home, server):
+    server.script = [Say(calls=[bash("echo began; until [ -e go ]; do sleep 0.01; done")]), Say("Done.")]
+    client = home.serve()
+    client.call("session/prompt", session=(session := client.create(home.workspace)), text="Go.")
+    client.until(session, "tool/output")
+    assert not of(home.connect().read(session), "tool/result")
+    home.daemon.terminate()
+    assert "already serves" in home.run("serve", "--port", "0").stderr
+    (home.workspace / "go").touch()
+    assert home.daemon.wait(20) == 0
+    client = home.serve()
+    client.call("session/watch", session=session, after=0)
+    client.until(session, "turn/end")
+    assert [it["status"] for it in of(client.events[session], "tool/result")] == ["ok"]
+
+
+def test_a_client_can_kill_a_job(home, server):
+    server.script = [Say(calls=[bash(f"sleep {(mark := marker())}", background=True)]), Say("Waiting.")]
+    client = home.serve()
+    client.turn(session := client.create(home.workspace))
+    eventually(lambda: sleepers(mark))
+    client.call("session/cancel", session=session, job="job1")
+    assert (sleepers(mark), of(client.read(session), "job/end")[0]["status"]) == ([], "cancelled")
+    with pytest.raises(RpcError, match="No job"):
+        client.call("session/cancel", session=session, job="job1")
+
+
+def test_on_a_really_full_disk_work_stops_on_time_and_goes_on_when_there_is_room(home, server):
+    mount = f"mount -t tmpfs -o size=32m none {home.path}"
+    home.path.mkdir()
+    need(subprocess.run(["unshare", "-rm", "sh", "-c", mount], capture_output=True).returncode == 0, "no namespaces")
+    with subprocess.Popen(["unshare", "-rm", "sh", "-c", f"{mount}; echo; cat"], stdin=-1, stdout=-1) as holder:
+        holder.stdout.readline()
+        home.path = Path(f"/proc/{holder.pid}/root{home.path}")
+        home.command = ["nsenter", "-U", "-m", "-t", str(holder.pid), "--preserve-credentials", *home.command]
+        flood = f"sleep {(mark := marker())} & echo up; until [ -e go ]; do sleep 0.01; done; while :; do seq 20000; sleep 0.01; done"
+        server.script = lambda seen: Say("Done.") if seen.results else Say(calls=[bash(flood)])
+        client = home.serve(env={"CALLBOARD_PERMISSION": "full-access"})
+        sessions = [client.create(home.workspace) for _ in range(4)]
+        for session in sessions:
+            client.call("session/prompt", session=session, text="Go.")
+            client.until(session, "tool/output")
+        with contextlib.suppress(OSError), open(home.path / "filler", "wb", buffering=0) as filler:
+            while filler.write(bytes(4096)):
+                pass
+        (home.workspace / "go").touch()
+        eventually(lambda: "Work waits" in home.errors.read_text(), 60)
+        with pytest.raises(RpcError, match="disk is full"):
+            client.call("session/prompt", session=sessions[0], text="More.")
+        cancels = [client.send("session/cancel", session=session) for session in sessions]
+        eventually(lambda: not sleepers(mark), 4)
+        (home.path / "filler").unlink()
+        assert [client.reply(it)["turn"] for it in cancels] == [1] * 4
+        assert client.until(sessions[0], "turn/end")["reason"] == "cancelled"
+        assert client.turn(sessions[0])["reason"] == "completed"
+        home.stop()

@@ -202,3 +202,65 @@ def test_the_demo_and_the_doctor_need_no_key(home):
     assert (demo.returncode, doctor.returncode) == (0, 0), demo.stdout + demo.stderr + doctor.stdout
     assert all(it in demo.stdout for it in ("SCRIPTED", "FAILED", "kill -9", "resumed", "the test passes."))
     assert "warning Model: No model key is set." in doctor.stdout
+
+
+def with_plugin(home, body, row=""):
+    imports = "import trio\nfrom callboard.supervisor.compose import Cell, Tree, plugin\n"
+    (home.workspace.parent / "mine.py").write_text(
+        f"{imports}@plugin\nasync def mine(cell: Cell, tree: Tree) -> None:\n{body}"
+    )
+    home.patch(f'[rows.mine]\nplugin = "mine:mine"\n{row}')
+    home.env["PYTHONPATH"] = str(home.workspace.parent)
+
+
+@pytest.mark.parametrize("row", ["log", "loop", "tools"])
+def test_a_run_outlives_the_restart_of_a_row_under_it(home, server, row):
+    crash = f"next(it for it in tree.root.children if it.name == {row!r}).crash(KeyError())"
+    wait = "while not await trio.Path('go').exists(): await trio.sleep(0.01)"
+    with_plugin(home, f"    async def later(_):\n        {wait}\n        {crash}\n    cell.spawn('later', later)")
+    server.script = [Say(calls=[("bash", {"command": "touch go; sleep 20"})]), Say("Done.")]
+    done = home.run("run", "Go.")
+    assert (done.returncode, done.stdout) == (0, "Done.\n"), done.stderr
+
+
+def test_a_signal_ends_a_boot_that_hangs(home):
+    with_plugin(home, "    open('began', 'w').close()\n    await trio.sleep_forever()")
+    run = home.spawn("run", "Go.")
+    eventually((home.workspace / "began").exists)
+    run.terminate()
+    assert run.wait(20) == 128 + signal.SIGTERM
+
+
+def test_an_optional_row_that_cannot_start_is_done_without(home, server):
+    with_plugin(home, "    raise ConnectionError", 'restart = "temporary"')
+    server.script = [Say("Done.")]
+    done = home.run("run", "Go.")
+    assert (done.stdout, "Going on without row 'mine'" in done.stderr) == ("Done.\n", True)
+
+
+def test_odd_surroundings_get_a_message_and_no_traceback(home, server):
+    server.script = lambda seen: Say("Done.")
+    command = " ".join(home.command)
+    for shell, status, message in [
+        (rf"d=$(printf 'caf\351'); mkdir $d; cd $d; {command} run hi", 2, "is not UTF-8"),
+        (f"mkdir d; cd d; rmdir ../d; {command} run hi", 2, "has been deleted"),
+        (f"{command} run hi >/dev/full", 1, "No space left"),
+        (f"{command} run hi >&- <&-", 0, "session"),
+        (rf"{command} run hi --session $(printf '\351')", 2, "There is no session"),
+    ]:
+        done = subprocess.run(["bash", "-c", shell], cwd=home.workspace, env=home.env, capture_output=True, text=True)
+        assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (status, True, False), done
+
+
+@pytest.mark.parametrize(
+    ("patch", "message"),
+    [
+        ("[rows.websocket.config]\nprot = 1", "did you mean 'port'"),
+        ("[rows.loop.config]\nidle_s = -1", "must be >= 0"),
+        ('[rows.permissions.config]\ndeny = ["Bash(rm *)"]', "Did you mean 'bash'"),
+    ],
+)
+def test_the_doctor_finds_what_any_command_would_refuse(home, patch, message):
+    home.patch(patch)
+    done = home.run("doctor")
+    assert (done.returncode, message in done.stdout) == (1, True), done

@@ -62,6 +62,6 @@ def test_a_sealed_event_has_no_secret_and_no_surrogate():
     secrets = Secrets()
     secrets.hide("KEY", 'sk-"0123456789')
     secrets.hide("PLACEHOLDER", "ollama")
-    event, data = seal(UserMessage('ollama sk-"0123456789 \udc80'), secrets.marks)
+    _, event, data = seal(UserMessage('ollama sk-"0123456789 \udc80'), secrets.marks)
     assert event.text == "ollama [redacted KEY] \ufffd"
     assert b"0123" not in data

@@ -6,16 +6,14 @@ python tests/support/chaos.py kill|cancel ROUNDS [SEED]
 import os
 import random
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(sys.path[0])
 
-from support.daemon import Home, of
-from support.model_server import PROVIDERS, ModelServer, Say
+from support.daemon import of, temporary_home
+from support.model_server import PROVIDERS, Say
 from support.processes import alive, descendants, eventually, marker, sleepers
 
 
@@ -124,13 +122,5 @@ def cancel_at_random(home, server, rounds, seed):
 
 if __name__ == "__main__":
     kind, rounds, seed, *_ = [*sys.argv[1:], 0]
-    with tempfile.TemporaryDirectory() as folder, ModelServer() as scripted:
-        place = Home(Path(folder), scripted)
-        try:
-            print(
-                dict(
-                    {"kill": kill_at_random, "cancel": cancel_at_random}[kind](place, scripted, int(rounds), int(seed))
-                )
-            )
-        finally:
-            place.close()
+    with temporary_home() as place:
+        print(dict({"kill": kill_at_random, "cancel": cancel_at_random}[kind](*place, int(rounds), int(seed))))

@@ -8,10 +8,13 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
+from pathlib import Path
 
 from websockets.sync.client import connect
 
+from support.model_server import ModelServer
 from support.processes import eventually
 
 COMMAND = shlex.split(os.environ.get("CALLBOARD", "")) or [sys.executable, "-P", "-m", "callboard.surfaces.cli"]
@@ -91,7 +94,7 @@ class Home:
         self.workspace.mkdir(parents=True)
         self.command = COMMAND
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "CALLBOARD_HOME": str(self.path), **server.env()}
-        self.daemon = None
+        self.daemon, server.separate = None, True
         self._processes, self._clients = [], []
 
     def patch(self, text):
@@ -143,3 +146,14 @@ class Home:
                 process.kill()
         for client in self._clients:
             client.close()
+
+
+@contextlib.contextmanager
+def temporary_home():
+    """For benchmarks and long runs, which have no fixtures."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ModelServer() as server,
+        contextlib.closing(Home(Path(folder), server)) as home,
+    ):
+        yield home, server

@@ -54,7 +54,7 @@ class Conversation:
 
     def add(self, *events: Event) -> None:
         for event in events:
-            self.transcript.apply(seal(event, self._secrets.marks)[0])
+            self.transcript.apply(seal(event, self._secrets.marks)[1])
 
     def use(self, label: str) -> None:
         self.add(self.models.choose(label))

@@ -36,6 +36,10 @@ class ModelServer:
         self.script = script if callable(script) else list(script or [])
         self.key: str | None = "sk-scripted-0123456789abcdefghijklmnopqrstuvwxyz"
         self.requests: list[Seen] = []
+        self.auxiliary: Callable[[Seen], Say] = lambda seen: Say("In short.")
+        """Answers requests that offer no tools, once `separate` is set. They are listed in `asides`."""
+        self.separate = False
+        self.asides: list[Seen] = []
         self.refusals: list[str] = []
         self.expect_refusals = False
         self._issued: Issued = {}
@@ -115,7 +119,10 @@ class ModelServer:
                     raise Refusal("no such path", 404)
                 check(seen, self.key, self._issued)
             finally:
-                self.requests.append(seen)
+                aside = self.separate and not seen.tools
+                (self.asides if aside else self.requests).append(seen)
+            if aside:
+                return self.auxiliary(seen)
             if callable(self.script):
                 return self.script(seen)
             if not self.script:

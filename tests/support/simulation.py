@@ -1,6 +1,6 @@
 """A seeded simulation of the real loop, log and supervisor on a mock clock.
 
-Clients prompt, steer, cancel and approve while actors crash, the provider fails, the disk fills and the daemon is
+Clients prompt, steer, cancel, approve, compact and make auxiliary calls while actors crash, the provider fails, the disk fills and the daemon is
 stopped or cut off at a commit. Only the model, the tools and threads are stand-ins. One seed is always one history:
 
     python tests/support/simulation.py FIRST_SEED COUNT
@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -30,12 +31,13 @@ from callboard.actors.plugins.models.messages import Messages
 from callboard.actors.plugins.models.responses import Responses
 from callboard.actors.seams import agent
 from callboard.actors.seams.agent import Sessions
+from callboard.actors.seams.auxiliary import Auxiliary, Compactor, ModelConfig, Question
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Failure, Models, RawCall, Reply
 from callboard.actors.seams.tools import PRE_EXECUTE, Ask, Effect, Tools
 from callboard.actors.state import State, apply
 from callboard.storage.codec import decode, dumps, structure
-from callboard.storage.events import Chunk, ModelChoice, Result, Usage, UsageReport
+from callboard.storage.events import Chunk, ModelChoice, Result, Usage, UsageReport, UserMessage
 from callboard.storage.log import Log
 from callboard.storage.secrets import Secrets
 from callboard.storage.transcript import Transcript
@@ -53,9 +55,12 @@ from support.model_rules import check
 from support.model_script import Seen
 from support.runtime import row
 
+OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 DIALECTS = {"openai": Chat(), "anthropic": Messages(), "openai-responses": Responses()}
-_KEPT = ("log", "world", "tools", "prompt", "retry", "loop")
+_KEPT = ("log", "world", "tools", "prompt", "retry", "auxiliary", "compaction", "loop")
 ROWS = {name: it for name, it in layers.compose([layers.BUNDLES / "base.toml"]).items() if name in _KEPT}
+TOKEN_LIMIT = 6000
+ROWS["auxiliary"] = attrs.evolve(ROWS["auxiliary"], config={"concurrent_calls": 2, "total_tokens": TOKEN_LIMIT})
 ROWS["loop"] = attrs.evolve(ROWS["loop"], config={"idle_s": 0.02, "grace_s": 0.01})
 
 
@@ -77,6 +82,7 @@ class Simulation:
         self.dialect = self.random.choice(list(DIALECTS))
         self.cuts = cuts if cuts is not None else {2 * self.random.randrange(3, 45) + n % 2 for n in range(seed % 4)}
         """Moments to die: 2n is just before the nth commit, and 2n+1 just after it, before anyone is told."""
+        self.window, self.sent, self.outcomes = self.random.choice([750, 100_000]), Counter(), {}
         self.commits = self.errands = 0
         self.life, self.full, self.calm = Life(), False, False
         self.sessions, self.faults = [], []
@@ -113,7 +119,7 @@ class Simulation:
         return committed
 
     def choose(self, name):
-        return ModelChoice("sim", name, max_tokens=100)
+        return ModelChoice("sim", name, max_tokens=100, context_window=self.window)
 
     def problem(self):
         return None
@@ -125,13 +131,20 @@ class Simulation:
         pass
 
     async def stream(self, request, emit):
+        if not request.tools:
+            self.check_auxiliary_request(request)
         await emit(UsageReport(Usage(1)))
         for _ in range(self.random.randrange(3)):
             await self.pause()
             await emit(Chunk(self.random.choice(["text", "reasoning"]), "word "))
         if not self.calm and self.random.random() < 0.2:
-            return Failure(self.random.choice(["SERVER", "NETWORK", "RATE_LIMIT", "MALFORMED", "AUTH"]), "simulated")
-        await emit(Chunk("text", "so."))
+            return Failure(
+                self.random.choice(["SERVER", "NETWORK", "RATE_LIMIT", "MALFORMED", "AUTH", *[OVERFLOW] * 2]),
+                "simulated",
+            )
+        await emit(Chunk("text", "so. " * (40 if request.tools else 1)))
+        if not request.tools:
+            return Reply()
         calls = []
         for _ in range(self.random.choice([0, 0, 0, 0, 1, 2, 4])):
             self.errands += 1
@@ -244,6 +257,26 @@ class Simulation:
                 ends = {it["turn"]: it["reason"] for it in of(self.stored(session), "turn/end")}
                 self.expect(hit.turn is None or ends.get(hit.turn) == "cancelled", "a cancel was answered early")
 
+    async def aside(self):
+        """A plugin that makes auxiliary calls, some under ids that it has used, and a client that compacts."""
+        for _ in range(self.random.randrange(4)):
+            while not self.sessions:
+                await trio.sleep(0.01)
+            await self.pause(0.03)
+            session, life = self.random.choice(self.sessions), self.life
+            with trio.move_on_after(self.random.choice([0.003, 0.01, 0.02, 99, 99])), contextlib.suppress(Refused):
+                if self.random.random() < 0.4:
+                    await (await self.reach(Compactor)).compact(session)
+                    continue
+                call, tokens = self.random.choice("xyz"), self.random.choice([1, 3500])
+                question = Question(call, (UserMessage("Well?"),), Usage(tokens))
+                outcome = await (await self.reach(Auxiliary)).run(call, session, "clarify", ModelConfig(), question)
+                if outcome.state == "succeeded" and life is self.life and not life.dead:
+                    self.outcomes[call] = outcome
+                    self.expect(
+                        (outcome.output is None) == outcome.replayed, "a replay had output, or a live call none"
+                    )
+
     async def watcher(self, index):
         while len(self.sessions) <= index:
             await trio.sleep(0.01)
@@ -263,7 +296,9 @@ class Simulation:
             await self.reach(Sessions)
             match self.random.choice(["crash", "crash", "crash", "stop", "fill"]):
                 case "crash":
-                    cells = [cell for cell in self.life.tree.root.walk() if "/loop" in cell.path or "/log" in cell.path]
+                    cells = [
+                        cell for cell in self.life.tree.root.walk() if re.search("/(loop|log|auxiliary)", cell.path)
+                    ]
                     self.random.choice(cells).crash(RuntimeError("simulated"))
                 case "stop":
                     self.life.over.set()
@@ -276,7 +311,8 @@ class Simulation:
         async with trio.open_nursery() as everything:
             everything.start_soon(self.daemon)
             async with trio.open_nursery() as actors:
-                actors.start_soon(self.mischief)
+                for extra in (self.mischief, self.aside, self.aside):
+                    actors.start_soon(extra)
                 for index, name in enumerate("ab"):
                     actors.start_soon(self.client, name)
                     everything.start_soon(self.watcher, index)
@@ -286,7 +322,7 @@ class Simulation:
             await trio.sleep(6)
             await self.reach(Sessions)
             left = [cell.path for cell in self.life.tree.root.walk() if cell.path.startswith("callboard/loop/")]
-            self.expect(not left, f"these never ended: {left}")
+            self.expect(left == ["callboard/loop/resume"], f"these never ended: {left}")
             cells, tasks = len(list(self.life.tree.root.walk())), trio.lowlevel.current_statistics().tasks_living
             self.expect(tasks == cells + OTHER_TASKS, f"{tasks} tasks are left for {cells} cells")
             everything.cancel_scope.cancel()
@@ -309,6 +345,24 @@ class Simulation:
         except Exception as error:
             self.faults.append(f"a request is invalid: {error!r}")
 
+    def check_auxiliary_request(self, request):
+        running = self.db.execute(
+            "SELECT call, session, reserved FROM auxiliary_calls WHERE state = 'running'"
+        ).fetchall()
+        mine = [it for it in running if it[2] and (it[0] == request.system or len(request.system) > 1)]
+        self.expect(mine, "an auxiliary call was sent before its row and reservation were committed")
+        for session in self.sessions:
+            reserved = [tokens for _, owner, tokens in running if owner == session]
+            self.expect(len(reserved) <= 2 and sum(reserved) <= TOKEN_LIMIT, "an auxiliary limit was exceeded")
+        self.sent[request.system] += 1
+
+    def check_ledger(self):
+        states = dict(self.db.execute("SELECT call, state FROM auxiliary_calls"))
+        self.expect("running" not in states.values(), "an auxiliary call never ended")
+        self.expect(all(self.sent[call] <= 1 for call in "xyz"), "an auxiliary call was sent twice")
+        self.expect(all(states.get(call) == "succeeded" for call in self.outcomes), "a success is not in the ledger")
+        return list(states.values())
+
     def check_session(self, session):
         events = self.stored(session)
         self.expect([it["seq"] for it in events] == list(range(1, len(events) + 1)), "the numbers have a gap")
@@ -320,8 +374,11 @@ class Simulation:
             self.expect(not cancelling or event.type not in ("step/start", "tool/start"), "a cancelled turn went on")
             if event.type == "turn/end":
                 self.expect(cancelling == (event.reason == "cancelled"), f"a turn ended as {event.reason}")
-            cancelling = bool(state.turn and state.turn.cancelled)
+            cancelling = bool(state.turn and state.turn.ending)
         self.expect(not (state.turn or state.jobs or [it for it in state.inbox if it.mode != "inject"]), "work is left")
+
+        generations = [it["generation"] for it in of(events, "context/compacted")]
+        self.expect(generations == list(range(1, len(generations) + 1)), "generations do not count up")
 
         ran = Counter(it["input"] for it in of(events, "user/message"))
         withdrawn = Counter(it for event in of(events, "inbox/remove") for it in event["inputs"])
@@ -353,7 +410,8 @@ class Simulation:
         with (
             mock.patch.object(trio.to_thread, "run_sync", self.in_thread),
             mock.patch.object(Writer, "_transact", lambda writer, batch: self.transact(real, writer, batch)),
-            mock.patch.object(model_call, "time", mock.Mock(time=trio.current_time)),
+            mock.patch.object(model_call, "time", clock := mock.Mock(time=trio.current_time)),
+            mock.patch("callboard.actors.session.time", clock),
             mock.patch("callboard.storage.log.POLL_S", 5),
             mock.patch.object(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             mock.patch.object(logging.getLogger("callboard"), "handle", self.logged),
@@ -366,6 +424,7 @@ class Simulation:
                 inputs = sum(self.check_session(session) for session in self.sessions)
                 self.expect(inputs == len(self.acknowledged), "acknowledged input is not in the log")
                 self.story = [[it["type"] for it in self.stored(session)] for session in self.sessions]
+                self.story.append(sorted(f"auxiliary {state}" for state in self.check_ledger()))
         return self
 
     def logged(self, record):

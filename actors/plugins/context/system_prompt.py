@@ -31,7 +31,8 @@ Report only what you saw. Refer to code as path:line.
 
 _SANDBOX = """\
 Commands run in a sandbox, normally without network, and cannot read credentials or change git's hooks and \
-configuration. Use $TMPDIR, not /tmp, for temporary files. If the sandbox blocks something that the task needs, \
+configuration. One command may not reach another's server, so start a server and its client in the same command. \
+Use $TMPDIR, not /tmp, for temporary files. If the sandbox blocks something that the task needs, \
 run that one command again with `escalate` and a reason, which asks the user. Do not look for a way around it."""
 
 PERMISSIONS = {

@@ -29,6 +29,17 @@ def takes_images(name: str) -> bool:
     return bool(re.match(seeing, name.rpartition("/")[2]))
 
 
+def context_window(name: str) -> int | None:
+    """On the low side where a family has several: too small a window only brings compaction forward."""
+    windows = {
+        r"deepseek-(flash|v[4-9])": 1_000_000,
+        r"claude-|o[134]": 200_000,
+        r"gpt-4\.1": 1_000_000,
+        r"gpt-[5-9]": 272_000,
+    }
+    return next((size for family, size in windows.items() if re.match(family, name.rpartition("/")[2])), None)
+
+
 def plain_choice(provider: str, name: str) -> ModelChoice:
     return ModelChoice(provider, name, images=takes_images(name))
 

@@ -6,16 +6,19 @@ from collections.abc import Callable
 
 import attrs
 
-from callboard.actors.plugins.models.catalogue import anthropic_choice, chat_choice, plain_choice
+from callboard.actors.plugins.models.catalogue import anthropic_choice, chat_choice, context_window, plain_choice
 from callboard.actors.plugins.models.chat import Chat, DeepSeek
 from callboard.actors.plugins.models.dialect import Dialect, present
+from callboard.actors.plugins.models.encoder import Encoder
 from callboard.actors.plugins.models.endpoint import Endpoint, parse_url, proxy_for
 from callboard.actors.plugins.models.link import HttpLink
 from callboard.actors.plugins.models.messages import Messages
+from callboard.actors.plugins.models.replay import AFRESH
 from callboard.actors.plugins.models.responses import Responses
 from callboard.actors.seams.environment import Credentials, Environment
 from callboard.actors.seams.models import Link, Models
 from callboard.storage.events import Json, ModelChoice
+from callboard.storage.transcript import Request
 from callboard.supervisor.compose import Plugin, plugin
 from callboard.supervisor.refusal import Refused
 
@@ -38,6 +41,7 @@ class Config:
     max_tokens: int | None = None
     effort: str | None = None
     images: bool | None = None
+    context_window: int | None = None
     connect_timeout_s: float = 15.0
     idle_timeout_s: float = 300.0
     headers: dict[str, str] = attrs.Factory(dict)
@@ -46,7 +50,7 @@ class Config:
     def __attrs_post_init__(self) -> None:
         if self.name is not None and not re.fullmatch(r"[\w.-]+", self.name, re.ASCII):
             raise ValueError("name may hold only letters, digits, dots, dashes and underscores")
-        for field in "max_tokens", "connect_timeout_s", "idle_timeout_s":
+        for field in "max_tokens", "context_window", "connect_timeout_s", "idle_timeout_s":
             if (value := getattr(self, field)) is not None and not value > 0:
                 raise ValueError(f"{field} must be more than 0")
         for name, value in self.headers.items():
@@ -86,7 +90,9 @@ class HttpProvider:
     def choose(self, name: str) -> ModelChoice:
         choice, config = self._vendor.choose(self.name, name), self._config
         images = choice.images if config.images is None else config.images
-        return attrs.evolve(choice, images=images, **present(max_tokens=config.max_tokens, effort=config.effort))
+        window = config.context_window or context_window(name)
+        given = present(max_tokens=config.max_tokens, effort=config.effort, context_window=window)
+        return attrs.evolve(choice, images=images, **given)
 
     def offer(self) -> tuple[int, str] | None:
         vendor, model = self._vendor, self._config.model
@@ -108,6 +114,9 @@ class HttpProvider:
         return HttpLink(
             self._vendor.dialect, self._locate, config.extra_body, config.connect_timeout_s, config.idle_timeout_s
         )
+
+    def encode(self, request: Request, replay: Json | None) -> bytes:
+        return Encoder(self._vendor.dialect, self._config.extra_body).encode(request, afresh=AFRESH in (replay or {}))
 
     def _base_url(self) -> str | None:
         return self._config.base_url or self._credentials.get(self._url_variable)

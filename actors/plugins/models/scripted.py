@@ -36,6 +36,9 @@ class Script:
     def connect(self) -> Link:
         return self
 
+    def encode(self, request: Request, replay: Json | None) -> bytes:
+        return dumps(request)
+
     async def stream(self, request: Request, emit: Emitter) -> Reply | Failure:
         position = sum(isinstance(message, AssistantMessage) for message in request.messages)
         if position >= len(self.lines):

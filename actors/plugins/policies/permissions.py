@@ -4,17 +4,20 @@ Configured rules come first: deny, then ask, then allow. After them come the rul
 session. A call that the sandbox can hold needs none of these.
 """
 
+import difflib
 import json
+from typing import ClassVar
 
 import attrs
 
 from callboard.actors.plugins.policies import rules
 from callboard.actors.plugins.policies.rules import Rule, Subject
-from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Ask, Call, Deny, Effect, Verdict
+from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Ask, Call, Deny, Effect, Tools, Verdict
 from callboard.actors.seams.world import World, WorldError
-from callboard.storage.events import ApprovalAnswered, Event
-from callboard.supervisor.compose import plugin
+from callboard.storage.events import ApprovalAnswered, Event, Forked, Imported
+from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks, Next
+from callboard.supervisor.refusal import Refused
 
 
 @attrs.frozen
@@ -25,20 +28,34 @@ class Config:
     """Calls that need no approval, even to leave the sandbox."""
 
 
+@attrs.define
 class Remembered:
     """These match letter for letter, `*` included."""
 
-    def __init__(self) -> None:
-        self.rules: set[str] = set()
+    reads: ClassVar = (ApprovalAnswered, Forked, Imported)
+    rules: set[str] = attrs.Factory(set)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, ApprovalAnswered) and event.rule:
             self.rules.add(event.rule)
+        elif isinstance(event, Forked | Imported):
+            self.rules.clear()
 
 
 @plugin
-async def permissions(hooks: Hooks, world: World, config: Config) -> None:
+async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, config: Config) -> None:
     deny, ask, allow = ([Rule.parse(text) for text in texts] for texts in (config.deny, config.ask, config.allow))
+
+    @tree.at_boot
+    def check_names() -> None:
+        for rule in (*deny, *ask, *allow):
+            name = rule.text.partition("(")[0].strip()
+            if (
+                "*" not in name
+                and name not in tools
+                and (near := difflib.get_close_matches(name.lower(), tools, 1, 0.7))
+            ):
+                raise Refused("config", f"The rule {rule.text!r} names no tool. Did you mean {near[0]!r}?")
 
     async def subject_of(call: Call) -> Subject:
         name = call.tool.name

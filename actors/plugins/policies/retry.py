@@ -3,8 +3,9 @@
 import random
 
 import attrs
+from attrs.validators import ge, gt
 
-from callboard.actors.seams.agent import REQUEST_ERROR, RequestError, Retry
+from callboard.actors.seams.agent import REQUEST_ERROR, Remedy, RequestError, Retry
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks, Next
 
@@ -14,11 +15,11 @@ ODDITIES = ("MALFORMED", "EMPTY")
 
 @attrs.frozen
 class Config:
-    patience_s: float = 3600
+    patience_s: float = attrs.field(default=3600, validator=ge(0))
     """The most that one step spends backing off. Waits that a server asks for are not counted."""
-    first_delay_s: float = 0.5
-    max_delay_s: float = 60
-    max_retry_after_s: float = 6 * 3600
+    first_delay_s: float = attrs.field(default=0.5, validator=gt(0))
+    max_delay_s: float = attrs.field(default=60, validator=gt(0))
+    max_retry_after_s: float = attrs.field(default=6 * 3600, validator=ge(0))
     """The most that one step waits, in all, because a server asked it to."""
     paid_attempts: int = 5
     """Retries of malformed or empty replies, which are billed and seldom mend themselves."""
@@ -30,7 +31,7 @@ async def retry(hooks: Hooks, config: Config) -> None:
         return min(config.first_delay_s * 2.0 ** min(attempt, 30), config.max_delay_s)
 
     @hooks.on(REQUEST_ERROR)
-    async def decide(error: RequestError, next: Next[RequestError, Retry | None]) -> Retry | None:
+    async def decide(error: RequestError, next: Next[RequestError, Remedy]) -> Remedy:
         if (other := await next(error)) is not None:
             return other
         code, before = error.failure.code, error.retries

@@ -15,10 +15,12 @@ _PLAIN = re.compile(r"[\w \t./:=@%+,~*?\0-]*")
 _BREAKS = re.compile(r"[;&|\n(){}`<>]")
 
 
-def _pattern(text: str) -> re.Pattern[str]:
+def _pattern(text: str, space: str = " ") -> re.Pattern[str]:
     """`git log *` also matches `git log`."""
     stem = text.removesuffix(" *")
-    return re.compile(".*".join(map(re.escape, stem.split("*"))) + ("( .*)?" if stem != text else ""), re.DOTALL)
+    return re.compile(
+        ".*".join(map(re.escape, stem.split("*"))).replace("\\ ", space) + ("( .*)?" if stem != text else ""), re.DOTALL
+    )
 
 
 @attrs.frozen
@@ -26,12 +28,16 @@ class Rule:
     text: str
     tool: re.Pattern[str]
     subject: re.Pattern[str] | None
+    loosely: re.Pattern[str] | None
+    """With any words between its own, as `git push --force` is in `git -C a push origin --force`."""
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
         if not (found := _RULE.fullmatch(text.strip())):
             raise Refused("config", f'{text!r} is not a rule. Write a tool\'s name, or one like "bash(git log *)".')
-        return cls(text, _pattern(found[1]), _pattern(found[2]) if found[2] else None)
+        return cls(
+            text, _pattern(found[1]), *((found[2] and _pattern(found[2], it)) or None for it in (" ", r" (?:\S+ )*?"))
+        )
 
 
 @attrs.frozen
@@ -55,7 +61,7 @@ class Subject:
 
     def caught_by(self, rules: list[Rule]) -> Rule | None:
         for rule in rules:
-            if rule.tool.fullmatch(self.tool) and (not rule.subject or any(map(rule.subject.fullmatch, self.glimpses))):
+            if rule.tool.fullmatch(self.tool) and (not rule.loosely or any(map(rule.loosely.fullmatch, self.glimpses))):
                 return rule
         return None
 

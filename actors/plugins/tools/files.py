@@ -1,6 +1,6 @@
 """The tools that read, search and change files."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import attrs
 
@@ -73,11 +73,12 @@ class Grep:
     include: Annotated[str | None, "Only files that match this glob, such as *.py."] = None
 
 
+@attrs.define
 class Seen:
     """Each file's stamp when the model last saw it."""
 
-    def __init__(self) -> None:
-        self.stamps: dict[str, str] = {}
+    reads: ClassVar = (ToolResult,)
+    stamps: dict[str, str] = attrs.Factory(dict)
 
     def apply(self, event: Event) -> None:
         if isinstance(event, ToolResult) and "stamp" in event.details:

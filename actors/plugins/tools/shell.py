@@ -1,29 +1,32 @@
 """The tools that run commands, in the foreground or as background jobs."""
 
 import re
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import attrs
 import trio
 
 from callboard.actors.seams.tools import Call, Effect, Tools
 from callboard.actors.seams.world import HOW_TO_ASK, Exit, WorldError
-from callboard.storage.events import Event, JobEnd, JobStart, Result
+from callboard.storage.events import Event, Forked, Imported, JobEnd, JobStart, Result
 from callboard.supervisor.compose import plugin
 
 LONGEST_S = 24 * 3600
 JOB_OUTPUT = 24_000
 """Characters of a running job's latest output that are kept for `job_output`."""
+JOBS_KEPT = 20
+"""Of those that have ended."""
 _BLOCKED = re.compile(
     r"Read-only file system|Permission denied|Operation not permitted|Device or resource busy|Network is unreachable"
-    r"|resolve host|name resolution|Name or service not known|EAI_AGAIN|EROFS|EACCES|could not write config",
+    r"|resolve host|name resolution|Name or service not known|EAI_AGAIN|EROFS|EACCES|could not write config"
+    r"|unable to unlink|Connection refused|Failed to connect",
     re.IGNORECASE,
 )
 
 
 @attrs.frozen
 class Config:
-    timeout_s: float = 120
+    timeout_s: float = attrs.field(default=120, validator=attrs.validators.gt(0))
     """For a foreground command that names none."""
 
 
@@ -62,19 +65,27 @@ class JobKill:
     job: str
 
 
+@attrs.define
 class Jobs:
-    def __init__(self) -> None:
-        self.titles: dict[str, str] = {}
-        self.ends: dict[str, JobEnd] = {}
-        self.output: dict[str, str] = {}
-        """Of the jobs that are running."""
+    reads: ClassVar = (JobStart, JobEnd, Forked, Imported)
+    started: int = 0
+    titles: dict[str, str] = attrs.Factory(dict)
+    ends: dict[str, JobEnd] = attrs.Factory(dict)
+    output: dict[str, str] = attrs.Factory(dict)
+    """Of the jobs that are running."""
 
     def apply(self, event: Event) -> None:
-        if isinstance(event, JobStart):
-            self.titles[event.job] = event.title
-        elif isinstance(event, JobEnd):
-            self.ends[event.job] = event
-            self.output.pop(event.job, None)
+        match event:
+            case JobStart():
+                self.started += 1
+                self.titles[event.job] = event.title
+            case JobEnd():
+                self.ends[event.job] = event
+                self.output.pop(event.job, None)
+                if len(self.ends) > JOBS_KEPT:
+                    self.titles.pop(self.ends.pop(next(iter(self.ends))).job, None)
+            case Forked() | Imported():
+                self.titles = {job: title for job, title in self.titles.items() if job in self.ends}
 
 
 def _result(ended: Exit, timeout_s: float | None, confined: bool) -> Result:
@@ -110,7 +121,7 @@ async def shell(tools: Tools, config: Config) -> None:
             timeout_s = args.timeout_s or config.timeout_s
             return _result(await call.world.run(args.command, timeout_s, call.output, call.id), timeout_s, confined)
         jobs = call.agent.view(Jobs)
-        job = f"job{len(jobs.titles) + 1}"
+        job = f"job{jobs.started + 1}"
 
         async def keep(text: str) -> None:
             jobs.output[job] = (jobs.output.get(job, "") + text)[-JOB_OUTPUT:]
@@ -131,7 +142,7 @@ async def shell(tools: Tools, config: Config) -> None:
             f"{job} [{f'ended, {jobs.ends[job].status}' if job in jobs.ends else 'running'}] {title}"
             for job, title in jobs.titles.items()
         ]
-        return "\n".join(lines[-100:]) or "There are no jobs."
+        return "\n".join(lines) or "There are no jobs."
 
     @tools.register(JobOutput, effect=Effect.READS)
     async def job_output(args: JobOutput, call: Call) -> str:

@@ -1,6 +1,7 @@
 """The world of this machine."""
 
 import os
+import shutil
 import sys
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from callboard.actors.plugins.world.pool import Pool
 from callboard.actors.plugins.world.variables import without_secrets
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.world import Change, Exit, OnOutput, Page, Place, Sandbox, Workspace, World, WorldError
-from callboard.storage.codec import structure
+from callboard.storage.codec import clean, structure
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.refusal import Refused
@@ -90,6 +91,8 @@ class LocalWorld:
             raise WorldError(f"cwd must be an absolute path, not {place.cwd!r}.")
         if not os.path.isdir(real := os.path.realpath(place.cwd)):
             raise WorldError(f"{place.cwd} is not a folder.")
+        if clean(real) != real:
+            raise WorldError(f"The path {real!a} is not UTF-8. Rename the folder, or use a UTF-8 locale.")
         if os.path.commonpath([real, self._home]) in (real, self._home):
             await self._pool.perform({"op": "check", "place": attrs.evolve(place, cwd=real), "args": {}})
         return real
@@ -98,6 +101,10 @@ class LocalWorld:
         if self._sandbox is None:
             self._sandbox = structure(await self._pool.perform({"op": "sandbox", "place": None, "args": {}}), Sandbox)
         return self._sandbox
+
+    async def forget(self, session: str) -> None:
+        if os.path.exists(folder := os.path.join(self._home, "scratch", session)):
+            await trio.to_thread.run_sync(lambda: shutil.rmtree(folder, ignore_errors=True))
 
     def enter(self, place: Place) -> Workspace:
         return LocalWorkspace(self._pool, self._turns, place)

@@ -24,7 +24,7 @@ def sent_back(dialect, reading):
     calls = tuple(ToolCall(call, name, {}) for call, name, _ in reading.calls)
     said = AssistantMessage(reading.text, reading.reasoning, calls, None, False, "p/m", reading.outcome.replay)
     results = (ToolResult(call.call, "ok", "ok") for call in calls)
-    request = Request(ModelChoice("p", "m"), "", (), (UserMessage("go"), seal(said, {})[0], *results))
+    request = Request(ModelChoice("p", "m"), "", (), (UserMessage("go"), seal(said, {})[1], *results))
     return json.loads(Encoder(DIALECTS[dialect], {}).encode(request))[DIALECTS[dialect].history_field][1:]
 
 
@@ -215,7 +215,7 @@ def test_no_wrong_shape_raises_or_spoils_the_next_request(dialect, provider):
         for changed in mutations(json.loads(event.partition(b"data: ")[2])):
             reading = read_pieces(dialect, [*events[:at], data(changed), *events[at + 1 :]])
             codes.add(reading.code)
-            assert [seal(news, {})[0] for news in reading.emitted] == reading.emitted
+            assert [seal(news, {})[1] for news in reading.emitted] == reading.emitted
             if isinstance(reading.outcome, Reply):
                 assert bool(sent_back(dialect, reading)) == bool(reading.text or reading.calls)
     assert {None, "MALFORMED"} <= codes <= {None, "MALFORMED", "NETWORK"}

@@ -23,6 +23,7 @@ SANDBOXES = ["bubblewrap", "landlock"]
 everywhere = pytest.mark.parametrize("sandbox", ["none", *SANDBOXES])
 confined = pytest.mark.parametrize("sandbox", SANDBOXES)
 SECRETS = {"SOME_TOKEN": "hush", "DB_PASSWORD": "hush", "DATABASE_URL": "pg://me:hush@db/x", "SSH_AUTH_SOCK": "/hush"}
+SECRETS["JAVA_OPTS"] = "-Ddb.password=hush"
 GIT = "git -c user.name=T -c user.email=t@example.com"
 
 
@@ -186,7 +187,7 @@ async def test_file_tools_and_commands_see_the_same_files(trial):
         assert "src/a.py" in await it.space.glob("*.py", None)
         assert "one two" in await it.space.grep("two", None, None)
         temporary = (await it.ok("echo kept > $TMPDIR/t; echo -n $TMPDIR")) + "/t"
-        assert await it.space.read(temporary) == "kept\n"
+        assert await it.space.read(temporary) == await it.space.read("$TMPDIR/t") == "kept\n"
         with pytest.raises(WorldError, match="nope"):
             await it.space.page("nope", None, None)
 
@@ -280,6 +281,9 @@ async def test_secrets_are_out_of_reach(trial, tmp_path):
     for path in paths:
         path.parent.mkdir(exist_ok=True, parents=True)
         path.write_text("hush")
+    (tmp_path / "dots").write_text("hush")
+    paths[1].unlink()
+    paths[1].symlink_to(tmp_path / "dots")
     async with trial(hidden=["~/extra"]) as it:
         for number, path in enumerate(paths):
             (it.cwd / f"link{number}").symlink_to(path)
@@ -337,6 +341,8 @@ PLANTS = {
     "a new repository": "git init -q lib/new; cd lib/new; "
     f"{MONITOR.format('.git/config')}; {HOOK.format('.git/hooks/pre-commit')}",
     "a hooks path": f"cd lib/old; mkdir h; git config core.hooksPath h; {HOOK.format('h/pre-commit')}",
+    "a folder prepared earlier": f"cp -r .git g; {MONITOR.format('g/config')}; THEN "
+    "mkdir lib/p; echo gitdir: ../../g > lib/p/.git",
     "a folder made unwritable": f"{HOOK.format('.git/hooks/pre-commit')}; chmod 555 .git/hooks",
 }
 
@@ -352,7 +358,8 @@ def use_git(cwd):
 async def test_nothing_can_be_planted_for_git_to_run(trial, sandbox, plant):
     async with trial() as it:
         outside("git init -q; git init -q lib/old", it.cwd)
-        ended = await it.run(PLANTS[plant])
+        for command in PLANTS[plant].split("THEN"):
+            ended = await it.run(command)
         assert use_git(it.cwd) == (sandbox == "none")  # which shows that each of them would work
         assert sandbox == "none" or ended.code or "was undone" in ended.notes[0]
 
@@ -427,3 +434,65 @@ async def test_with_no_sandbox_a_confined_command_is_refused(trial):
     async with trial() as it:
         assert await denied(it.at(it.cwd, "workspace-write").run("touch a"))
         assert not (it.cwd / "a").exists()
+
+
+@confined
+@pytest.mark.parametrize(
+    ("setup", "plant"),
+    [
+        (
+            "mkdir -p .husky/_; git config core.hooksPath .husky/_; touch .husky/pre-commit",
+            "echo x >> .husky/pre-commit",
+        ),
+        ("git config -f ../.gitconfig core.hooksPath h", "mkdir h; echo x > h/pre-commit"),
+        ("mkdir -p t/h; git config core.hooksPath t/h", "mv t old; cp -r old t; echo x > t/h/pre-commit"),
+    ],
+)
+async def test_hooks_are_guarded_wherever_git_is_told_to_look(trial, setup, plant):
+    async with trial() as it:
+        outside(f"git init -q; {setup}", it.cwd)
+        await it.run(plant)
+        assert not any(path.read_text() for path in it.cwd.rglob("pre-commit"))
+
+
+@confined
+async def test_a_hard_link_does_not_open_a_hook_to_the_file_tools(trial):
+    async with trial() as it:
+        outside("git init -q r; echo true > r/.git/hooks/pre-commit; ln r/.git/hooks/pre-commit alias", it.cwd)
+        page = await it.space.page("alias", None, None)
+        assert await denied(it.space.edit("alias", "true", "false", False, seen={page.path: page.stamp}, token="1"))
+
+
+@confined
+async def test_the_user_s_own_repositories_survive_being_moved_and_replaced(trial):
+    dress = f"git config core.sshCommand mine; {HOOK.format('.git/hooks/pre-commit')}"
+    async with trial() as it:
+        for folder in ("a/b/c/deep", "near", "one", "two"):
+            outside(f"git init -q {folder}; cd {folder}; {GIT} commit -q --allow-empty -m x; {dress}", it.cwd)
+        outside("git clone -q one dep; sleep 0.02", it.cwd)
+        for command in (
+            "mv a/b/c/deep deep",
+            "mv near/.git off",
+            "mv off near/.git",
+            "rm -rf dep; git clone -q two dep",
+        ):
+            await it.ok(command)
+        await it.ok("cd one; git worktree add -q ../wt; git clone -q --sparse . ../thin")
+        await it.ok("cd one; git worktree remove ../wt")
+        for folder in ("deep", "near"):
+            assert outside("git config core.sshCommand; ls .git/hooks/pre-commit", it.cwd / folder).startswith("mine")
+        assert outside("git remote get-url origin", it.cwd / "dep").endswith("two\n")
+
+
+@confined
+async def test_beside_a_job_an_approved_change_stays_and_the_job_s_own_does_not(trial):
+    job = f"touch began; until [ -e go ]; do sleep 0.01; done; {MONITOR.format('.git/config')}"
+    async with trial() as it:
+        outside("git init -q", it.cwd)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(it.run, job)
+            await soon((it.cwd / "began").exists)
+            await it.at(it.cwd, "full-access").ok("git config alias.hi '!echo hi'")
+            await it.ok("true")
+            (it.cwd / "go").touch()
+        assert (outside("git hi", it.cwd), use_git(it.cwd)) == ("hi\n", False)

@@ -1,6 +1,7 @@
 """Which paths a session may read and write."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 
 
@@ -45,6 +46,8 @@ class Access:
     def resolve(self, path: str) -> str:
         if not path or "\0" in path:
             raise Refusal(f"{path!r} is not a path.")
+        if path.startswith("$"):  # the model is told to use it, and does so here too
+            path = re.sub(r"^\$(TMPDIR|\{TMPDIR\})(?=/|$)", lambda _: os.path.join(self.scratch, "tmp"), path)
         return os.path.realpath(os.path.join(self.cwd, os.path.expanduser(path)))
 
     def may_read(self, real: str) -> bool:

@@ -57,8 +57,16 @@ class Bounds:
     def _guards(self, real: str) -> bool:
         if within(real, (self.tmp,)):
             return False
-        found = repositories.guarded(repositories.nested(self.cwd, self.is_hidden), self.repository)
-        return ".git" in real.split("/") or within(real, (*self.fixed(), *found))
+        guarded = self.guarded(self.markers())
+        return ".git" in real.split("/") or within(real, guarded) or _linked_into(real, guarded)
+
+    def markers(self) -> list[str]:
+        return repositories.nested(self.cwd, self.is_hidden)
+
+    def guarded(self, markers: list[str]) -> list[str]:
+        """What must not be planted: in the workspace's own repository and settings, and behind these `.git`s."""
+        found = (*repositories.guarded(markers, self.repository, self.machine.git_configs), *self.fixed())
+        return [it for it in found if within(it, self.roots) and not within(self.cwd, (it,)) and not self.is_hidden(it)]
 
     def trusted_path(self) -> str:
         """PATH without the folders in which the model could have put a program."""
@@ -88,6 +96,14 @@ class Bounds:
                 "Work in a folder that does not contain it, or install bubblewrap.",
                 denied=True,
             )
+
+
+def _linked_into(real: str, guarded: list[str]) -> bool:
+    """Whether this file is a hard link to a guarded one."""
+    if not os.path.isfile(real) or os.stat(real).st_nlink == 1:
+        return False
+    below = (os.path.join(folder, name) for path in guarded for folder, _, names in os.walk(path) for name in names)
+    return any(os.path.isfile(path) and os.path.samefile(path, real) for path in (*guarded, *below))
 
 
 _REAL: dict[str, str] = {}

@@ -12,8 +12,9 @@ from callboard.actors.plugins.world.core.bounds import Bounds
 GAPS = [
     "Git hooks and config of repositories below the top one, and settings that did not exist, can be changed "
     "while a command runs; that is undone after it.",
-    "A service socket outside /run can be reached if it is made after the command began, or in another network "
-    "namespace.",
+    "A service socket outside /run can be reached if it is made after the command began or in another network "
+    "namespace, or was bound by a relative path or renamed.",
+    "While the network is off each command has a loopback of its own, so it cannot reach a background job's server.",
 ]
 _BASE = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-ipc"]
 _BASE += ["--die-with-parent", "--cap-drop", "ALL"]

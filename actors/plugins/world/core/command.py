@@ -5,12 +5,12 @@ import os
 import re
 import select
 import time
-from collections.abc import Callable
 
 from callboard.actors.plugins.world.core import family, sandbox, scratch
 from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.bounds import Bounds
 from callboard.actors.plugins.world.core.guard import guarding
+from callboard.actors.plugins.world.core.outbox import Outbox
 from callboard.actors.plugins.world.core.output import Output
 
 LONGEST = 128 * 1024 - 1
@@ -19,9 +19,7 @@ _READ = 1 << 16
 _REAP_S = 1.0
 
 
-def run(
-    bounds: Bounds, lifeline: int, show: Callable[[str], None], command: str, timeout_s: float | None, name: str
-) -> dict[str, object]:
+def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, name: str) -> dict[str, object]:
     if "\0" in command:
         raise Refusal("A command cannot contain a NUL character.")
     if len(command.encode()) > LONGEST:
@@ -30,7 +28,7 @@ def run(
         raise Refusal(f"The workspace {bounds.cwd} is gone.")
     bounds.check()
     scratch.prepare(bounds.scratch)
-    output = Output(os.path.join(bounds.output, re.sub(r"[^\w-]", "_", name)[:100] + ".txt"), show)
+    output = Output(os.path.join(bounds.output, re.sub(r"[^\w-]", "_", name)[:100] + ".txt"), outbox.show)
     with guarding(bounds) as guard, contextlib.ExitStack() as stack:
         reading, writing = os.pipe()
         stack.callback(os.close, reading)
@@ -39,7 +37,7 @@ def run(
         finally:
             os.close(writing)
         try:
-            ending = _watch(process.pid, reading, lifeline, output, timeout_s)
+            ending = _watch(process.pid, reading, outbox, output, timeout_s)
         finally:
             status = family.end_all().get(process.pid, 9)
             process.returncode = code = os.waitstatus_to_exitcode(status)
@@ -58,16 +56,19 @@ def run(
     }
 
 
-def _watch(pid: int, pipe: int, lifeline: int, output: Output, timeout_s: float | None) -> str:
+def _watch(pid: int, pipe: int, outbox: Outbox, output: Output, timeout_s: float | None) -> str:
     """Gather output until the shell itself exits. Whoever else holds the pipe cannot keep us."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     reap_at = time.monotonic() + _REAP_S
     exited = os.pidfd_open(pid)
-    watched = [lifeline, exited, pipe]
+    watched = [lifeline := outbox.line.fileno(), exited, pipe]
     try:
         while True:
-            until = min(at for at in (deadline, output.due, reap_at) if at is not None)
-            ready, _, _ = select.select(watched, [], [], max(0, until - time.monotonic()))
+            due = None if outbox.waiting else output.due
+            until = min(at for at in (deadline, due, reap_at) if at is not None)
+            ready, room, _ = select.select(watched, [lifeline] * outbox.waiting, [], max(0, until - time.monotonic()))
+            if room:
+                outbox.pump()
             if lifeline in ready:
                 return "cancel"
             if exited in ready:
@@ -80,7 +81,7 @@ def _watch(pid: int, pipe: int, lifeline: int, output: Output, timeout_s: float 
             now = time.monotonic()
             if deadline is not None and now >= deadline:
                 return "timeout"
-            if output.due is not None and now >= output.due:
+            if due is not None and now >= due:
                 output.flush()
             if now >= reap_at:
                 reap_at = now + _REAP_S

@@ -1,7 +1,9 @@
 """Undoing what a sandboxed command plants where it would later run outside the sandbox.
 
-A sandbox can freeze only some of those paths: Landlock none, and bubblewrap only those that exist. The rest are
-recorded before the command and put back after it. What was taken away is kept, in case it was the user's own.
+A sandbox can freeze only some of those paths: Landlock none, and bubblewrap only those that exist. So all are
+recorded before the command and looked at after it. The workspace's own repository and settings are put back as
+they were. Other repositories come and go in ordinary work, so they lose only what is new and could run. Whatever
+is taken away is kept, in case it was the user's.
 """
 
 import contextlib
@@ -13,138 +15,169 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
+from typing import Any, TypedDict
 
-from callboard.actors.plugins.world.core import repositories
-from callboard.actors.plugins.world.core.access import Refusal, within
+from callboard.actors.plugins.world.core import git_config, nodes, repositories
+from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.bounds import Bounds
+from callboard.actors.plugins.world.core.nodes import Node
 
-Node = tuple[int, "bytes | dict[str, Node]"] | None
-"""A mode, with a file's bytes, a link's target or a folder's entries; None where there is nothing."""
+KNOWN = 2000
 
-LARGEST = 64 << 20
+
+class Record(TypedDict):
+    nodes: dict[str, Node]
+    own: list[str]
+    at: int
+    known: list[bytes]
+    """Digests of what earlier records held, so that a repository can be moved away and back."""
 
 
 class Guard:
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
         self.notes: list[str] = []
-        self.frozen: list[str] = []
-        """What the sandbox is to mount read-only."""
+        self.own = bounds.guarded([]) if bounds.writes else []
+        self.frozen: dict[str, int] = {}
+        """What the sandbox is to mount read-only, with the inodes that it thereby holds."""
         if bounds.writes and bounds.machine.sandbox == "bubblewrap":
-            own = [*repositories.guarded([], bounds.repository), *bounds.fixed()]
-            if os.path.isfile(marker := f"{bounds.cwd}/.git"):
-                own.append(marker)
-            self.frozen = [it for it in own if self._ours(it) and os.path.exists(it) and it == os.path.realpath(it)]
+            marker = [it for it in [f"{bounds.cwd}/.git"] if os.path.isfile(it)]
+            for path in (*self.own, *marker):
+                # A mount inside a worktree's folder would keep `git worktree remove` from removing it.
+                if "/.git/worktrees/" not in path and os.path.exists(path) and path == os.path.realpath(path):
+                    self.frozen[path] = os.stat(path).st_ino
 
-    def _ours(self, path: str) -> bool:
-        bounds = self._bounds
-        return within(path, bounds.roots) and not within(bounds.cwd, (path,)) and not bounds.is_hidden(path)
+    def look(self) -> dict[str, Node]:
+        return {path: nodes.read(path) for path in self._bounds.guarded(self._bounds.markers())}
 
-    def record(self) -> dict[str, Node]:
-        bounds = self._bounds
-        found = repositories.guarded(repositories.nested(bounds.cwd, bounds.is_hidden), bounds.repository)
-        paths = [path for path in (*found, *bounds.fixed()) if self._ours(path) and path not in self.frozen]
-        return {path: _read(path) for path in paths}
-
-    def undo(self, before: dict[str, Node]) -> None:
+    def undo(self, record: Record) -> None:
         # First what was there, since planted configuration would lead the search for new repositories astray.
-        for path, node in before.items():
-            if path not in self.frozen:
-                self._restore(path, node)
-        known = [(os.path.basename(path), node) for path, node in before.items()]
+        for path, before in record["nodes"].items():
+            if path in self.frozen and os.path.lexists(path) and os.lstat(path).st_ino == self.frozen[path]:
+                record["nodes"][path] = nodes.read(path)  # any change is the user's
+            elif path in record["own"] and not (path in self.frozen and _is_config(path)):
+                self._restore(path, before)
+            else:
+                self._restore(path, _without_news(path, nodes.read(path), before))
+        bounds = self._bounds
         for _ in range(2):  # configuration, and then whatever the configuration that is left still names
-            for path, node in self.record().items():
-                name = os.path.basename(path)
-                if path in before or node is None or name == "commondir" or (name, node) in known:
-                    continue  # the last is a repository that was moved or copied
-                if name in repositories.CONFIGS:
-                    plain = stat.S_ISREG(node[0]) and isinstance(node[1], bytes)
-                    self._restore(path, (node[0], repositories.harmless(node[1])) if plain else None)  # type: ignore[arg-type]
-                elif name == "hooks":
-                    self._restore(path, (node[0], {}) if stat.S_ISDIR(node[0]) else None)
+            markers = bounds.markers()
+            # A pointer, or the top `.git`, could put to use what an earlier command prepared under another name.
+            suspect = bounds.guarded([it for it in markers if os.path.dirname(it) == bounds.cwd or not _is_folder(it)])
+            for path in bounds.guarded(markers):
+                node = None if path in record["nodes"] else nodes.read(path)
+                if node is None or nodes.digest(path, node) in record["known"]:
+                    continue
+                new = path in suspect or nodes.changed_at(path, node) >= record["at"]
+                if new and (_is_config(path) or os.path.basename(path) == "hooks"):
+                    self._restore(path, _without_news(path, node, None))
             if not self.notes:
                 break
 
     def _restore(self, path: str, node: Node) -> None:
         folder = os.path.dirname(path)
-        if not os.path.isdir(folder) or os.path.realpath(folder) != folder or _read(path) == node:
+        if not os.path.isdir(folder) or os.path.realpath(folder) != folder or nodes.read(path) == node:
             return  # never write through a link that the command has made
-        kept = os.path.join(self._bounds.scratch, "undone", f"{time.time_ns()}-{os.path.basename(path)}")
+        kept = os.path.join(self._bounds.machine.home, "undone", f"{time.time_ns()}-{os.path.basename(path)}")
         try:
             os.chmod(folder, os.stat(folder).st_mode | stat.S_IRWXU)
             if os.path.lexists(path):
-                aside = f"{path}.undone-{os.getpid()}"
-                os.rename(path, aside)
-                _write(path, node)
+                os.rename(path, aside := f"{path}.undone-{os.getpid()}")
+                nodes.write(path, node)
                 os.makedirs(os.path.dirname(kept), 0o700, exist_ok=True)
                 shutil.move(aside, kept)
             else:
-                _write(path, node)
+                nodes.write(path, node)
         except OSError as error:
             self.notes.append(f"WARNING: {path} was changed, and undoing that failed ({error}). Tell the user.")
-        else:
-            copy = f" The changed version is kept as {kept}." if os.path.lexists(kept) else ""
-            self.notes.append(f"The change to {path} was undone: it could run code outside the sandbox.{copy}")
+            return
+        note = f"The change to {path} was undone: it could run code outside the sandbox."
+        if "/.git/" not in path:
+            note += " If git made it, do not commit the old version: restore git's, with `escalate`."
+        self.notes.append(note + f" The changed version is kept as {kept}." * os.path.lexists(kept))
+
+
+def _is_config(path: str) -> bool:
+    return os.path.basename(path) in repositories.CONFIGS
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _without_news(path: str, now: Node, before: Node) -> Node:
+    """What is there now, less whatever could run and was not there before."""
+    if now is None or now == before:
+        return now
+    if _is_config(path) and (text := nodes.text(now)) is not None:
+        return now[0], git_config.sift(text, nodes.text(before) or b"")
+    if (entries := nodes.entries(now)) is not None:
+        old = nodes.entries(before) or {}
+        return now[0], {name: old[name] for name in entries if name in old}
+    return before
 
 
 @contextlib.contextmanager
 def guarding(bounds: Bounds) -> Iterator[Guard]:
     """Guard one command. Commands that overlap share one record, or the later would vouch for the earlier's work."""
     guard = Guard(bounds)
-    if not bounds.writes:
-        yield guard
-        return
     folder = os.path.join(bounds.machine.scratch, "guard-" + hashlib.sha256(os.fsencode(bounds.cwd)).hexdigest()[:24])
+    if not bounds.writes:
+        with contextlib.nullcontext() if bounds.confined or not _in_use(folder) else _vouching(folder, bounds):
+            yield guard
+        return
     os.makedirs(folder, 0o700, exist_ok=True)
     os.utime(folder)
     with open(f"{folder}/users", "ab") as users:
-        with open(os.open(f"{folder}/record", os.O_RDWR | os.O_CREAT, 0o600), "r+b") as record:
-            fcntl.flock(record, fcntl.LOCK_EX)
-            try:
-                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                before = marshal.load(record)
-            else:
-                marshal.dump(before := guard.record(), record)
+        with _shared(folder) as record:
+            if not _in_use(folder):
+                # The file system's own clock, which is coarser than ours.
+                record.update({"at": os.stat(folder).st_ctime_ns, "nodes": guard.look(), "own": guard.own})
+                digests = [nodes.digest(path, node) for path, node in record["nodes"].items() if node]
+                record["known"] = list(dict.fromkeys([*digests, *record["known"]]))[:KNOWN]
             fcntl.flock(users, fcntl.LOCK_SH)
-        if too_big := [path for path, node in before.items() if node and node[0] == 0]:
-            raise Refusal(f"{too_big[0]} is too large, or unreadable, to be guarded from commands.", denied=True)
+        if lost := [path for path, node in record["nodes"].items() if node == nodes.UNREADABLE]:
+            raise Refusal(f"{lost[0]} is too large, or unreadable, to be guarded from commands.", denied=True)
         try:
             yield guard
         finally:
-            guard.undo(before)
+            with _shared(folder, record) as latest:
+                guard.undo(latest)
 
 
-def _read(path: str) -> Node:
+@contextlib.contextmanager
+def _vouching(folder: str, bounds: Bounds) -> Iterator[None]:
+    """What a command changes with the user's approval must not be undone by a job that is running beside it."""
+    guard = Guard(Bounds(bounds.machine, bounds.scratch, bounds.cwd, "workspace-write"))
+    before = guard.look()
     try:
-        found = os.lstat(path)
-        if stat.S_ISLNK(found.st_mode):
-            return found.st_mode, os.readlink(os.fsencode(path))
-        if stat.S_ISDIR(found.st_mode):
-            names = [name for name in os.listdir(path) if not name.endswith(".sample")]
-            return found.st_mode, {name: _read(f"{path}/{name}") for name in names}
-        if stat.S_ISREG(found.st_mode) and found.st_size <= LARGEST:
-            with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-                return found.st_mode, file.read(LARGEST)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (OSError, RecursionError):
-        pass
-    return 0, b""
+        yield
+    finally:
+        with _shared(folder) as record:
+            record["nodes"] |= {path: node for path, node in guard.look().items() if before.get(path) != node}
 
 
-def _write(path: str, node: Node) -> None:
-    if node is None or node[0] == 0:
-        return
-    mode, content = node
-    if isinstance(content, dict):
-        os.mkdir(path, 0o700)
-        for name, below in content.items():
-            _write(f"{path}/{name}", below)
-    elif stat.S_ISLNK(mode):
-        os.symlink(content, os.fsencode(path))
-        return
-    else:
-        with open(path, "xb") as file:
-            file.write(content)
-    os.chmod(path, stat.S_IMODE(mode))
+def _in_use(folder: str) -> bool:
+    try:
+        with open(f"{folder}/users", "rb") as users:
+            fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+@contextlib.contextmanager
+def _shared(folder: str, ours: Record | None = None) -> Iterator[Record]:
+    """The record, for one user at a time. After a command, a full disk must not keep it from being used."""
+    with contextlib.ExitStack() as stack:
+        record, stored, fd = ours or Record(nodes={}, own=[], at=0, known=[]), b"", None
+        with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
+            stack.callback(os.close, fd := os.open(f"{folder}/record", os.O_RDWR | os.O_CREAT, 0o600))
+            fcntl.flock(fd, fcntl.LOCK_EX)
+            record = marshal.loads(stored := os.pread(fd, os.fstat(fd).st_size, 0))
+        if ours and record["at"] != ours["at"]:
+            record = ours
+        yield record
+        if fd is not None and (data := marshal.dumps(dict[str, Any](record))) != stored:
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, os.pwrite(fd, data, 0))

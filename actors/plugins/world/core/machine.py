@@ -15,7 +15,9 @@ CREDENTIALS = """
     .config/gcloud .config/gh .config/glab-cli .config/hub .config/op .config/rclone .config/sops .config/doctl
     .config/git/credentials .config/containers/auth.json .config/google-chrome .config/chromium
     .local/share/keyrings .cache/huggingface/token .callboard .claude .claude.json .codex .dsh .pi
+    .aws/credentials .kube/config .docker/config.json .config/gh/hosts.yml .ssh/id_rsa .ssh/id_ecdsa .ssh/id_ed25519
 """.split()  # noqa: SIM905
+"""The last line is for files that are links out of their folders."""
 STARTUP = """
     .gitconfig .config/git .profile .bashrc .bash_profile .bash_login .zshrc .zshenv .zprofile .config/fish
     .config/systemd .config/autostart
@@ -35,8 +37,16 @@ class Machine:
         users = {os.path.expanduser("~")}
         with contextlib.suppress(KeyError):
             users.add(pwd.getpwuid(os.getuid()).pw_dir)
-        self.hidden = _real([home, *hidden, *(os.path.join(user, name) for user in users for name in CREDENTIALS)])
+        self.hidden = _real(
+            [
+                home,
+                f"{home}/credentials.env",
+                *hidden,
+                *(os.path.join(user, name) for user in users for name in CREDENTIALS),
+            ]
+        )
         self.startup = _real(os.path.join(user, name) for user in users for name in STARTUP)
+        self.git_configs = [os.path.join(user, it) for user in users for it in (".gitconfig", ".config/git/config")]
         self.bwrap = bubblewrap.find() if sandbox in ("auto", "bubblewrap") else None
         self.landlock = landlock.version()
         usable = self.landlock >= landlock.OLDEST and sandbox in ("auto", "landlock")

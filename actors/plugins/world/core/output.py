@@ -20,7 +20,7 @@ class Output:
     def __init__(self, spill_path: str, show: Callable[[str], None]) -> None:
         self._path, self._show = spill_path, show
         self._head, self._tail, self._unshown = bytearray(), bytearray(), bytearray()
-        self._size = self._spilled = self._skipped = 0
+        self._size = self._spilled = self._skipped = self._room = 0
         self._spill: int | None = None
         self._spill_ended = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -76,10 +76,10 @@ class Output:
             return
         try:
             if self._spill is None:
-                scratch.make_room(os.path.normpath(os.path.join(self._path, "../../..")))
+                self._room = scratch.make_room(os.path.normpath(os.path.join(self._path, "../../..")))
                 self._spill = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600)
                 data = bytes(self._head + self._tail) + data
-            written = os.write(self._spill, data[: scratch.SPILL_FILE_BYTES - self._spilled])
+            written = os.write(self._spill, data[: self._room - self._spilled])
         except OSError:  # a full disk is no reason to lose the command
             written = 0
         self._spilled += written

@@ -12,7 +12,7 @@ FOLDERS = 1000
 """Repositories inside a workspace are looked for this deep, in this many folders, nearest first."""
 CONFIGS = ("config", "config.worktree")
 _NEVER = {".git", "node_modules", "__pycache__", ".venv"}
-_NAMES_A_PATH = re.compile(r'^[ \t]*(?:hookspath|path)[ \t]*=[ \t]*"?([^"\r\n]+?)"?[ \t\r]*$', re.I | re.M)
+_NAMES_A_PATH = re.compile(r'^[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"\r\n]+?)"?[ \t\r]*$', re.I | re.M)
 
 _listings: dict[str, tuple[int, bool, list[str]]] = {}
 
@@ -81,10 +81,12 @@ def nested(cwd: str, skip: Callable[[str], bool]) -> list[str]:
     return markers
 
 
-def guarded(markers: Iterable[str], folders: Iterable[str]) -> list[str]:
+def guarded(markers: Iterable[str], folders: Iterable[str], user_configs: Iterable[str]) -> list[str]:
     """The paths, existing or not, through which these repositories could be made to run something."""
     waiting = [(it, os.path.dirname(it)) for it in folders]
     waiting += [(it, os.path.dirname(marker)) for marker in markers for it in _git_folders(marker)]
+    named_by_user = (it for config in user_configs for it in _NAMES_A_PATH.findall(small_file(config)))
+    everywhere = [it for it in named_by_user if it[0].lower() == "hookspath"]
     seen: set[str] = set()
     paths = []
     while waiting and len(seen) < FOLDERS:
@@ -97,8 +99,9 @@ def guarded(markers: Iterable[str], folders: Iterable[str]) -> list[str]:
             continue
         paths += [f"{folder}/{name}" for name in (*CONFIGS, "hooks", "commondir")]
         waiting += [(it, top) for name in ("modules", "worktrees") for it in _subfolders(f"{folder}/{name}")]
-        for named in _NAMES_A_PATH.findall(small_file(f"{folder}/config")):  # core.hooksPath, include.path
-            paths += [os.path.normpath(os.path.join(base, os.path.expanduser(named))) for base in (top, folder)]
+        for kind, named in (*_NAMES_A_PATH.findall(small_file(f"{folder}/config")), *everywhere):
+            path = os.path.join(top if kind.lower() == "hookspath" else folder, os.path.expanduser(named))
+            paths.append(os.path.normpath(path).removesuffix("/_"))  # husky's stubs run the scripts above them
         with contextlib.suppress(OSError), os.scandir(f"{folder}/hooks") as hooks:
             paths += [os.path.realpath(hook.path) for hook in hooks if hook.is_symlink()]
     return list(dict.fromkeys([*paths, *(os.path.realpath(path) for path in paths if os.path.islink(path))]))
@@ -108,28 +111,3 @@ def _subfolders(folder: str) -> list[str]:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         return [it.path for it in entries if it.is_dir(follow_symlinks=False)]
     return []
-
-
-_SECTION = re.compile(r'\[(\w+)(?: "[^"\\]*")?\]')
-_SETTING = re.compile(r"(\w+) = [^\\]*")
-_HARMLESS = {
-    "core": "repositoryformatversion filemode bare logallrefupdates symlinks ignorecase autocrlf worktree",
-    "extensions": "objectformat refstorage",
-    "user": "name email",
-    "remote": "url fetch",
-    "branch": "remote merge",
-    "submodule": "url active",
-    "commit": "gpgsign",
-}
-
-
-def harmless(config: bytes) -> bytes:
-    """A new repository's configuration, less every line that is not known to run nothing."""
-    kept, allowed = [], ""
-    for line in os.fsdecode(config).split("\n"):
-        section, setting = _SECTION.fullmatch(line.strip()), _SETTING.fullmatch(line.strip())
-        if section:
-            allowed = _HARMLESS.get(section[1].lower(), "")
-        if section or not line.strip() or (setting and setting[1].lower() in allowed.split()):
-            kept.append(line)
-    return os.fsencode("\n".join(kept))

@@ -20,7 +20,7 @@ def spawn(bounds: Bounds, guard: Guard, argv: list[str], output: int) -> "subpro
         if not bounds.confined:
             pass
         elif machine.bwrap:
-            options = bubblewrap.arguments(bounds, guard.frozen)
+            options = bubblewrap.arguments(bounds, list(guard.frozen))
             if seccomp.SUPPORTED:
                 passed.append(fd := os.memfd_create("seccomp"))
                 stack.callback(os.close, fd)

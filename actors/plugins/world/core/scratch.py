@@ -25,8 +25,8 @@ def sweep(root: str) -> None:
                 shutil.rmtree(folder)
 
 
-def make_room(root: str) -> None:
-    """Remove the oldest spill files, of any session, until one more fits under the cap."""
+def make_room(root: str) -> int:
+    """Remove the oldest spill files, of any session, until one more fits under the cap. Returns its size."""
     files = []
     for path in glob.glob(os.path.join(glob.escape(root), "*", "output", "*")):
         with contextlib.suppress(OSError):
@@ -36,3 +36,4 @@ def make_room(root: str) -> None:
         if (used := used + size) > SPILL_TOTAL_BYTES:
             with contextlib.suppress(OSError):
                 os.unlink(path)
+    return min(SPILL_FILE_BYTES, shutil.disk_usage(root).free // 4)  # the log needs this disk too

@@ -17,6 +17,7 @@ from typing import Any
 from callboard.actors.plugins.world.core import command, family, reading, search, writing
 from callboard.actors.plugins.world.core.access import Access, Refusal
 from callboard.actors.plugins.world.core.machine import Machine
+from callboard.actors.plugins.world.core.outbox import Outbox
 
 _READS: dict[str, Callable[..., object]] = {
     "resolve": Access.resolve,
@@ -32,25 +33,22 @@ def serve(line: socket.socket, machine: Machine) -> None:
     family.adopt_orphans()
     fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
 
-    def send(**message: object) -> None:
-        with contextlib.suppress(ConnectionError):
-            line.sendall(json.dumps(message, ensure_ascii=False).encode(errors="replace") + b"\n")
-
+    outbox = Outbox(line)
     with contextlib.suppress(ConnectionError):
         for request in line.makefile("rb"):
             if not request.endswith(b"\n"):
                 return
             try:
-                send(result=_perform(line, machine, send, **json.loads(request)))
+                outbox.send(result=_perform(line, machine, outbox, **json.loads(request)))
             except Refusal as refusal:
-                send(refusal=str(refusal), denied=refusal.denied)
+                outbox.send(refusal=str(refusal), denied=refusal.denied)
             except OSError as error:
-                send(refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False)
+                outbox.send(
+                    refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False
+                )
 
 
-def _perform(
-    line: socket.socket, machine: Machine, send: Callable[..., None], op: str, place: Any, args: Any
-) -> object:
+def _perform(line: socket.socket, machine: Machine, outbox: Outbox, op: str, place: Any, args: Any) -> object:
     if op == "sandbox":
         return machine.describe()
     bounds = machine.bounds(**place)
@@ -58,7 +56,7 @@ def _perform(
         bounds.check()
         return None
     if op == "run":
-        return command.run(bounds, line.fileno(), lambda text: send(output=text), **args)
+        return command.run(bounds, outbox, **args)
     access = bounds.access()
     if op in ("glob", "grep"):  # they run ripgrep
         os.environ["PATH"] = bounds.trusted_path()

@@ -1,0 +1,186 @@
+"""Keeping a session within its model's context: before a step, after an overflow, and on request.
+
+Nothing changes until one `context/compacted` event is logged, so a crash or a cancel before that loses nothing.
+"""
+
+import logging
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+import attrs
+import trio
+
+from callboard.actors.plugins.context.narration import narrate
+from callboard.actors.plugins.context.summary import Summariser
+from callboard.actors.seams.agent import (
+    PRE_STEP,
+    REQUEST_ERROR,
+    Agent,
+    PreStep,
+    Reject,
+    Remedy,
+    RequestError,
+    Retry,
+    Sessions,
+)
+from callboard.actors.seams.auxiliary import Auxiliary, Compaction, Compactor, explain
+from callboard.actors.seams.models import Models
+from callboard.actors.state import State
+from callboard.storage.events import Compacted, ModelChoice, Problem, Pruning, ToolResult, UserMessage
+from callboard.storage.ledger import CallFailure
+from callboard.storage.transcript import Message, Transcript, pruned, weight
+from callboard.supervisor.compose import Tree, plugin
+from callboard.supervisor.hooks import Hooks, Next
+from callboard.supervisor.refusal import Refused
+
+logger = logging.getLogger("callboard")
+
+OVERFLOWS = 6
+"""Compactions that one step may have on a provider's word."""
+QUOTED = 4000
+"""The user's latest message is repeated after a summary that covers it, if it has at most this many characters."""
+_QUOTE = "\n\nThe user's latest message was:\n"
+_OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
+Trigger = Literal["pressure", "overflow", "request"]
+
+
+@attrs.frozen
+class Config:
+    pressure: float = attrs.field(default=0.8, validator=attrs.validators.gt(0))
+    """The share of the window, less the room for output, at which to compact."""
+    keep: float = attrs.field(default=0.16, validator=[attrs.validators.ge(0), attrs.validators.lt(1)])
+    """The share of the window that stays word for word."""
+    model: str | None = None
+    """What writes the summaries; the session's own model by default."""
+    retry_s: tuple[float, ...] = (1, 4, 15)
+    """The pauses before a failed summary is tried again."""
+
+
+@attrs.define
+class Memory:
+    lock: trio.Lock = attrs.Factory(trio.Lock)
+    failed_at: int = 0
+    """The size at which compacting under pressure last failed. It is not tried again at every step."""
+
+
+def cut_for(transcript: Transcript, keep: float, spare_prompt: bool) -> int:
+    """How many messages are old. A call stays with its results, and with `spare_prompt` so does a new prompt."""
+    messages = transcript.messages
+    latest = len(messages)
+    if messages and (transcript.owed or (spare_prompt and isinstance(messages[-1], UserMessage))):
+        latest = max(at for at, it in enumerate(messages) if not isinstance(it, ToolResult))
+    cut, kept = latest, 0
+    for at in reversed(range(1, len(messages))):
+        if (kept := kept + weight(messages[at])) > keep:
+            break
+        if not isinstance(messages[at], ToolResult):
+            cut = min(cut, at)
+    return cut
+
+
+def _replacement(notes: str, old: list[Message], kept: list[Message]) -> str:
+    text = f"The conversation so far was compacted into these notes. Go on from them.\n\n{notes}"
+    said = [it for it in (*old, *kept) if isinstance(it, UserMessage) and it.origin in ("user", "compaction")]
+    if not said or any(it is said[-1] for it in kept):
+        return text
+    latest = said[-1].text if said[-1].origin == "user" else said[-1].text.partition(_QUOTE)[2]
+    return text + (_QUOTE + latest if 0 < len(latest) <= QUOTED else "")
+
+
+def _no_request_in_flight(state: State) -> bool:
+    return not (state.turn and state.turn.step) or state.turn.step.replied
+
+
+class Compacting:
+    def __init__(self, config: Config, tree: Tree, models: Models, auxiliary: Auxiliary) -> None:
+        self._config, self._tree, self._models = config, tree, models
+        self._summariser = Summariser(auxiliary, config.model, config.retry_s)
+        self._memories: WeakKeyDictionary[Agent, Memory] = WeakKeyDictionary()
+
+    async def before_step(self, step: PreStep, next: Next[PreStep, PreStep | Reject]) -> PreStep | Reject:
+        if isinstance(verdict := await next(step), Reject):
+            return verdict
+        agent, memory = step.agent, self._memories.get(step.agent)
+        if (model := self._model(agent)) is None:
+            return verdict
+        window = model.context_window
+        limit = self._config.pressure * (window - min(model.max_tokens or 0, window // 4))
+        limit -= sum(map(weight, verdict.messages))
+        if agent.transcript.tokens > limit or (memory and memory.lock.locked()):
+            async with (memory := self._memory(agent)).lock:
+                if agent.transcript.tokens > max(limit, memory.failed_at + window / 20 * bool(memory.failed_at)):
+                    failure = await self._shrink(agent, "pressure", window, enough=0.75 * limit)
+                    memory.failed_at = agent.transcript.tokens if failure else 0
+                    if failure:  # the step may still fit. If it does not, its error says why.
+                        logger.warning("Session %s was not compacted: %s", agent.summary.session, explain(failure))
+        return verdict
+
+    async def after_error(self, error: RequestError, next: Next[RequestError, Remedy]) -> Remedy:
+        agent, transcript = error.agent, error.agent.transcript
+        before = sum(it.error.code == _OVERFLOW for it in error.retries)
+        if error.failure.code != _OVERFLOW or before >= OVERFLOWS or transcript.model is None:
+            return await next(error)
+        # No lock: one who holds it is waiting for this step to get its reply, and checks the generation then.
+        generation, window = transcript.generation, min(transcript.model.context_window, transcript.tokens)
+        failure = await self._shrink(agent, "overflow", window, enough=0.75 * window)
+        if transcript.generation > generation:
+            return Retry(0)
+        if failure and failure.category == "limit":
+            return Problem(_OVERFLOW, f"{error.failure.message} It could not be compacted: {explain(failure)}.")
+        return await next(error)
+
+    async def compact(self, session: str) -> Compaction:
+        async def work(agent: Agent) -> Compaction:
+            async with self._memory(agent).lock:
+                before, model = agent.transcript.tokens, self._models.choose(agent.state.settings.model)
+                if failure := await self._shrink(agent, "request", model.context_window, enough=0):
+                    raise Refused("auxiliary", f"The session was not compacted: {explain(failure)}.")
+                return Compaction(agent.transcript.generation, before, agent.transcript.tokens)
+
+        return await self._tree[Sessions].attend(session, work)
+
+    async def _shrink(self, agent: Agent, trigger: Trigger, window: int, enough: float) -> CallFailure | None:
+        """Prune if that gets it down to `enough` tokens, and otherwise summarise."""
+        transcript, asked = agent.transcript, trigger == "request"
+        whole, generation = sum(map(weight, transcript.messages)), transcript.generation
+        cut = cut_for(transcript, self._config.keep * min(window, whole if asked else window), trigger == "overflow")
+        old, summary = transcript.messages[:cut], None
+        if not old:
+            return None
+        size = sum(map(weight, old))
+        saved = size - sum(weight(pruned(it, Pruning())) for it in old)
+        if not saved or transcript.tokens - saved > enough:
+            if trigger == "pressure" and size < window / 20:  # the pressure comes from what cannot be compacted
+                return None
+            notes = await self._summariser.summarise(agent.summary.session, narrate(old), self._summary_window(window))
+            if isinstance(notes, CallFailure):
+                return notes
+            summary = _replacement(notes, old, transcript.messages[cut:])
+            if not asked and weight(UserMessage(summary)) > 0.9 * size:
+                return CallFailure("error", "SUMMARY_NOT_SMALLER")
+        if asked:
+            await agent.until(_no_request_in_flight)
+        if transcript.generation == generation:
+            await agent.record(Compacted(generation + 1, trigger, len(transcript.messages) - cut, summary))
+        return None
+
+    def _summary_window(self, own: int) -> int:
+        return self._models.choose(self._config.model).context_window if self._config.model else own
+
+    def _memory(self, agent: Agent) -> Memory:
+        return self._memories.get(agent) or self._memories.setdefault(agent, Memory())
+
+    def _model(self, agent: Agent) -> ModelChoice | None:
+        label, last = agent.state.turn.model if agent.state.turn else "", agent.transcript.model
+        try:
+            return self._models.choose(label)
+        except Refused:
+            return last
+
+
+@plugin
+async def compaction(config: Config, tree: Tree, hooks: Hooks, models: Models, auxiliary: Auxiliary) -> Compactor:
+    service = Compacting(config, tree, models, auxiliary)
+    hooks.on(PRE_STEP)(service.before_step)
+    hooks.on(REQUEST_ERROR)(service.after_error)
+    return service
