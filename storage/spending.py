@@ -1,34 +1,33 @@
-"""Tokens spent, summed when asked for: by the agent loop from its events, and by auxiliary calls from the ledger."""
+"""Tokens spent, by the agent loop as its events report, and by auxiliary calls as the ledger does."""
 
 from typing import Literal
 
+import apsw
 import attrs
 
-from callboard.storage.events import Usage
+from callboard.storage.events import AssistantMessage, Forked, Usage
 from callboard.storage.reader import Reader
+from callboard.storage.rows import Entry
 
 _BUCKETS = list(attrs.fields_dict(Usage))
-_SUMS = ", ".join(f"CAST(total({name}) AS INTEGER)" for name in _BUCKETS)
-# An imported fork has its parent's events as rows of its own, and their usage is not the fork's.
-_OFFICIAL = f"""
-    SELECT sessions.session, time, data ->> 'model' AS model,
-        {", ".join(f"data ->> '$.usage.{name}' AS {name}" for name in _BUCKETS)}
-    FROM sessions CROSS JOIN events INDEXED BY spending ON events.session = sessions.id
-    WHERE type = 'assistant/message' AND json_valid(data) AND seq > (
-        SELECT coalesce(max(seq), 0) FROM events INDEXED BY landmarks WHERE session = sessions.id
-        AND type IN ('turn/start', 'turn/end', 'request/model', 'session/fork') AND type = 'session/fork'
-    )
+_SUMS = f"SELECT {{day}}, model, {', '.join(f'total({it})' for it in _BUCKETS)} FROM {{rows}} GROUP BY 1, 2"
+_DAY = "date(time, 'unixepoch', 'localtime')"
+_OFFICIAL = "spending WHERE session = ?"
+_AUXILIARY = (
+    "(SELECT *, started AS time FROM auxiliary_calls) WHERE session = ? AND session_created = ? AND usage_recorded"
+)
+_ADD = f"""
+    INSERT INTO spending SELECT ?, ?, data ->> 'model', {", ".join(f"data ->> '$.usage.{it}'" for it in _BUCKETS)}
+    FROM (SELECT CAST(? AS TEXT) AS data) WHERE data ->> 'usage' IS NOT NULL
+    ON CONFLICT DO UPDATE SET {", ".join(f"{it} = {it} + excluded.{it}" for it in _BUCKETS)}
 """
-_AUXILIARY = f"""
-    SELECT sessions.session, started AS time, calls.model, {", ".join(_BUCKETS)}
-    FROM sessions CROSS JOIN auxiliary_calls AS calls
-    ON (calls.session, session_created) = (sessions.session, created) WHERE usage_recorded
-"""
+_MESSAGE, _FORK = AssistantMessage.type.encode(), Forked.type.encode()
+View = Literal["official", "auxiliary"]
 
 
 @attrs.frozen
 class Spent:
-    view: Literal["official", "auxiliary"]
+    view: View
     session: str
     day: str
     """In local time."""
@@ -36,16 +35,25 @@ class Spent:
     usage: Usage
 
 
+def tally(db: apsw.Connection, key: int, entry: Entry) -> None:
+    """For the writer to call with each event, inside its transaction."""
+    if entry.type == _MESSAGE:
+        db.execute(_ADD, (key, int(entry.time // 900 * 900), entry.data))
+    elif entry.type == _FORK:  # an imported fork brings its parent's events, but not their usage
+        db.execute("DELETE FROM spending WHERE session = ?", (key,))
+
+
 def spent(reader: Reader, session: str | None = None) -> list[Spent]:
-    which = "sessions.session IS NOT NULL" if session is None else f"sessions.id = {reader.key(session)}"
-    grouped = (
-        f"SELECT session, date(time, 'unixepoch', 'localtime'), model, {_SUMS} FROM ({{}} AND {which}) GROUP BY 1, 2, 3"
-    )
-    official, auxiliary = reader.all(grouped.format(_OFFICIAL)), reader.all(grouped.format(_AUXILIARY))
-    return [
-        *(Spent("official", name, day, model, Usage(*row)) for name, day, model, *row in official),
-        *(Spent("auxiliary", name, day, model, Usage(*row)) for name, day, model, *row in auxiliary),
-    ]
+    found = []
+    for key, it in reader.summaries("TRUE") if session is None else reader.summaries("id = ?", reader.key(session)):
+        sources: dict[View, tuple[str, list[object]]] = {
+            "official": (_OFFICIAL, [key]),
+            "auxiliary": (_AUXILIARY, [it.session, it.created]),
+        }
+        for view, (rows, values) in sources.items():
+            for day, model, *sums in reader.all(_SUMS.format(day=_DAY, rows=rows), *values):
+                found.append(Spent(view, it.session, day, model, Usage(*map(int, sums))))
+    return found
 
 
 def views(rows: list[Spent]) -> dict[str, Usage]:

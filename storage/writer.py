@@ -18,6 +18,7 @@ import apsw
 import attrs
 import trio
 
+from callboard.storage import spending
 from callboard.storage.database import PATIENCE_MS
 from callboard.storage.rows import SUMMARY_COLUMNS, Entry, Summary, checksum
 from callboard.supervisor.refusal import Refused
@@ -219,6 +220,7 @@ class Writer:
                     at = write.times[index] if write.times and index < len(write.times) else now
                     entries.append(entry := Entry(pen.head + len(entries) + 1, name, at, data))
                     rows.append((key, entry.seq, name, at, checksum(entry.seq, at, name, data), data))
+                    spending.tally(db, key, entry)
             db.executemany(_INSERT, rows)
             db.execute("COMMIT")
         finally:

@@ -47,10 +47,17 @@ CREATE INDEX call_ids ON events (session, data ->> 'call') WHERE type = 'tool/ca
 CREATE INDEX landmarks ON events (session, type, seq, time)
     WHERE type IN ('turn/start', 'turn/end', 'request/model', 'session/fork');
 
-CREATE INDEX spending ON events (
-    session, seq, time, data ->> 'model', data ->> '$.usage.uncached_input', data ->> '$.usage.output',
-    data ->> '$.usage.cache_read', data ->> '$.usage.cache_write'
-) WHERE type = 'assistant/message' AND json_valid(data);
+-- The usage in each session's own assistant/message events, by quarter of an hour, so by day in any time zone.
+CREATE TABLE spending (
+    session        INTEGER NOT NULL,
+    time           INTEGER NOT NULL,
+    model          TEXT NOT NULL,
+    uncached_input REAL NOT NULL,
+    output         REAL NOT NULL,
+    cache_read     REAL NOT NULL,
+    cache_write    REAL NOT NULL,
+    PRIMARY KEY (session, time, model)
+) STRICT, WITHOUT ROWID;
 
 -- Folds as they stood at some event. Any row can be thrown away.
 CREATE TABLE checkpoints (

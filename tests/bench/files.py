@@ -24,9 +24,8 @@ def main(home, server, tree):
     big = home.workspace / "big.log"
     with big.open("w") as file:
         for number in range(1_600_000):
-            file.write(
-                f"{number:08} worker-{number % 97} handled request {number * 7919 % 1_000_003} in {number % 991} ms, all well\n"
-            )
+            request = f"request {number * 7919 % 1_000_003} in {number % 991} ms"
+            file.write(f"{number:08} worker-{number % 97} handled {request}, all well\n")
     client, calls = home.serve(), []
     server.script = lambda seen: (
         Say(chunks=["."] * 10**6, gap=0.005)
@@ -76,9 +75,8 @@ def main(home, server, tree):
             for it in ("no_such_name", r"request 7777\d in")
         ),
     ]
-    print(
-        f"{sum(len(names) for _, _, names in os.walk(tree)):,} files in the tree; {big.stat().st_size / 1e6:.0f} MB in the file"
-    )
+    files = sum(len(names) for _, _, names in os.walk(tree))
+    print(f"{files:,} files in the tree; {big.stat().st_size / 1e6:.0f} MB in the file")
     for title, name, arguments in cases:
         ours = timed(name, arguments)
         theirs = name == "grep" and ripgrep(arguments["pattern"], arguments["path"])
@@ -100,9 +98,8 @@ def main(home, server, tree):
     done.set()
     thread.join()
     assert not of(watcher.events[streaming], "turn/end")
-    print(
-        f"Gaps in a stream of a token every 5 ms meanwhile: p99 {sorted(gaps)[len(gaps) * 99 // 100]:.0f} ms, longest {max(gaps):.0f} ms"
-    )
+    p99 = sorted(gaps)[len(gaps) * 99 // 100]
+    print(f"Gaps in a stream of a token every 5 ms meanwhile: p99 {p99:.0f} ms, longest {max(gaps):.0f} ms")
 
 
 if __name__ == "__main__":

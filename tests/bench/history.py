@@ -50,12 +50,14 @@ def main(home, server):
     home.patch("[rows.titles]\ndisabled = true")
     client = home.serve()
     sessions = {events: lengthen(home, client, server, events) for events in (1000, 100_000)}
+    warm = lengthen(home, client, server, 100)  # so that neither of them pays for what is done once in a process
     client.call("session/search", query="task")
     times = {}
     for _ in range(ROUNDS):
         home.stop(signal.SIGTERM)
         client = home.serve()
-        client.turn(warm := client.create(home.workspace))
+        client.call("session/watch", session=warm)
+        client.turn(warm)
         client.call("session/fork", session=warm)
         for events, session in sorted(sessions.items(), reverse=len(times.get(("fork", 1000), ())) % 2):
             client.call("session/watch", session=session)

@@ -246,7 +246,8 @@ def test_on_a_really_full_disk_work_stops_on_time_and_goes_on_when_there_is_room
         holder.stdout.readline()
         home.path = Path(f"/proc/{holder.pid}/root{home.path}")
         home.command = ["nsenter", "-U", "-m", "-t", str(holder.pid), "--preserve-credentials", *home.command]
-        flood = f"sleep {(mark := marker())} & echo up; until [ -e go ]; do sleep 0.01; done; while :; do seq 20000; sleep 0.01; done"
+        flood = f"sleep {(mark := marker())} & echo up; until [ -e go ]; do sleep 0.01; done; "
+        flood += "while :; do seq 20000; sleep 0.01; done"
         server.script = lambda seen: Say("Done.") if seen.results else Say(calls=[bash(flood)])
         client = home.serve(env={"CALLBOARD_PERMISSION": "full-access"})
         sessions = [client.create(home.workspace) for _ in range(4)]

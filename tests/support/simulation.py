@@ -1,7 +1,8 @@
 """A seeded simulation of the real loop, log and supervisor on a mock clock.
 
-Clients prompt, steer, cancel, approve, compact and make auxiliary calls while actors crash, the provider fails, the disk fills and the daemon is
-stopped or cut off at a commit. Only the model, the tools and threads are stand-ins. One seed is always one history:
+Clients prompt, steer, cancel, approve, compact and make auxiliary calls while actors crash, the provider fails, the
+disk fills and the daemon is stopped or cut off at a commit. Only the model, the tools and threads are stand-ins.
+One seed is always one history:
 
     python tests/support/simulation.py FIRST_SEED COUNT
 """

@@ -37,6 +37,8 @@ logger = logging.getLogger("callboard")
 
 OVERFLOWS = 6
 """Compactions that one step may have on a provider's word."""
+KEPT_ON_REQUEST = 2000
+"""Tokens. Whoever asks for a compaction wants room."""
 QUOTED = 4000
 """The user's latest message is repeated after a summary that covers it, if it has at most this many characters."""
 _QUOTE = "\n\nThe user's latest message was:\n"
@@ -143,7 +145,8 @@ class Compacting:
         """Prune if that gets it down to `enough` tokens, and otherwise summarise."""
         transcript, asked = agent.transcript, trigger == "request"
         whole, generation = sum(map(weight, transcript.messages)), transcript.generation
-        cut = cut_for(transcript, self._config.keep * min(window, whole if asked else window), trigger == "overflow")
+        keep = min(self._config.keep * min(window, whole), KEPT_ON_REQUEST) if asked else self._config.keep * window
+        cut = cut_for(transcript, keep, spare_prompt=trigger == "overflow")
         old, summary = transcript.messages[:cut], None
         if not old:
             return None
