@@ -31,7 +31,7 @@ from callboard.supervisor.refusal import Refused
 
 
 def new_summary(settings: Settings, session: str | None = None) -> Summary:
-    now, (cwd, model, permission) = round(time.time(), 6), attrs.astuple(settings)
+    now, cwd, model, permission = round(time.time(), 6), settings.cwd, settings.model, settings.permission
     return Summary(session or secrets.token_hex(8), None, now, now, "", "idle", None, cwd, model, permission)
 
 

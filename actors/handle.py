@@ -25,6 +25,10 @@ JOB_LIMIT = 10
 CHORE = "chore:"
 
 
+def _input_id() -> str:
+    return f"in_{secrets.token_hex(8)}"
+
+
 class Handle:
     def __init__(self, session: "Session", services: Services) -> None:
         self._session, self._services = session, services
@@ -46,7 +50,9 @@ class Handle:
 
     async def record(self, *events: Event) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._session.journal.append(*events)
+        told = [(it.type, text) for it in events if (text := it.for_model())]
+        news = (Input(_input_id(), text, "inject", self._services.owner, origin=kind) for kind, text in told)
+        self._session.journal.append(*events, *news)
         await self._session.journal.flushed()
 
     async def until(self, condition: Callable[[State], object]) -> None:
@@ -67,7 +73,7 @@ class Handle:
                 raise Refused("overloaded", f"{INBOX_LIMIT} inputs are waiting in this session already.")
             if images:  # here, so that a slow check cannot let later messages overtake this one
                 await trio.to_thread.run_sync(attachments.check, images)
-            added = Input(f"in_{secrets.token_hex(8)}", text, mode, self._services.owner, key, images, origin)
+            added = Input(_input_id(), text, mode, self._services.owner, key, images, origin)
             await journal.request(added)
             return added.input
 

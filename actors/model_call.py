@@ -78,13 +78,14 @@ async def _attempt(stage: Stage) -> Reply | Failure:
     async def send(stream: Stream) -> Reply | Failure:
         if (provider := services.models.get(stream.request.model.provider)) is None:
             return Failure("NO_PROVIDER", f"There is no provider {stream.request.model.provider!r}.")
-        return await stage.link(provider).stream(stream.request, stream.emit)
+        link = await stage.link(stream.request.model.provider, provider)
+        return await link.stream(stream.request, stream.emit)
 
     try:
         model = services.models.choose(journal.state.turn.model)
     except Refused as refusal:
         return Failure("NO_PROVIDER", refusal.message)
-    tools = tuple(tool.schema for tool in services.tools.values())
+    tools = tuple(tool.schema for tool in services.tools.of(stage.agent).values())
     setup = Setup(stage.agent, model, services.prompt.render(stage.agent), tools)
     setup = await services.hooks.waterfall(REQUEST, setup, accept)
     if setup.model != transcript.model:

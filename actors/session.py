@@ -127,7 +127,7 @@ class Session:
     # The actor
 
     async def run(self, cell: Cell) -> None:
-        self._cell, self._journal = cell, None
+        self._cell, self._journal, cell.mailbox = cell, None, self.mailbox
         cell.defer(self._wind_up)
         if self._pen and self._pen.broken:  # no restart would mend it
             return self._retire(self._pen.broken)
@@ -221,7 +221,8 @@ class Session:
                 case turn.AskModel():
                     self._start(_LEAD, ask_model)
                 case turn.RunTools(calls):
-                    for it in turn.runnable(calls, self._services.tools.parallel, self._limits.parallel_calls):
+                    parallel = {name for name, it in self._services.tools.of(self.agent).items() if it.parallel}
+                    for it in turn.runnable(calls, parallel.__contains__, self._limits.parallel_calls):
                         self._start(f"call:{it.call.call}", call_tool, it)
                 case turn.Finish():
                     self._start(_LEAD, finish_turn)

@@ -9,7 +9,7 @@ import trio
 
 from callboard.actors.fork import fork, new_summary
 from callboard.actors.journal import Journal
-from callboard.actors.seams.agent import Agent, Cancelled, Prompt, Sessions, T
+from callboard.actors.seams.agent import Agent, Cancelled, Presets, Prompt, Sessions, T
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import Tools
@@ -17,7 +17,7 @@ from callboard.actors.seams.world import Place, World, WorldError
 from callboard.actors.session import Limits, Session
 from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
-from callboard.storage.codec import structure
+from callboard.storage.codec import nearest, structure
 from callboard.storage.events import (
     ApprovalAnswered,
     Archive,
@@ -25,6 +25,7 @@ from callboard.storage.events import (
     Image,
     Mode,
     Permission,
+    Preset,
     Settings,
     Title,
     TurnCancel,
@@ -79,15 +80,23 @@ class Loop:
         self._failed: dict[str, float] = {}
         self._draining = False
 
-    async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str:
+    async def create(
+        self, cwd: str, model: str | None = None, permission: Permission | None = None, preset: str | None = None
+    ) -> str:
         await self._services.tree.settled()
+        narrowed = None
+        if preset is not None:
+            if (it := (presets := self._services.tree[Presets]).get(preset)) is None:
+                raise Refused("invalid", f"There is no preset {preset!r}{nearest(preset, list(presets))}.")
+            model, permission = model or it.model, permission or it.permission
+            narrowed = Preset(preset, it.tools, it.prompt, it.sections)
         model, permission = self._services.models.usable(model), permission or self.permission
         summary = new_summary(Settings(cwd, model, permission))
         try:
             cwd = await self._services.world.admit(Place(summary.session, cwd, permission))
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
-        await self._services.log.create(attrs.evolve(summary, cwd=cwd), Settings(cwd, model, permission))
+        await self._services.log.create(attrs.evolve(summary, cwd=cwd), Settings(cwd, model, permission, narrowed))
         return summary.session
 
     async def open(self, session: str) -> None:

@@ -36,15 +36,15 @@ class Stage:
     services: Services
     agent: Agent
     journal: Journal
-    _links: list[tuple[Provider, Link]] = attrs.Factory(list)
+    _links: dict[str, tuple[Provider, Link]] = attrs.Factory(dict)
 
-    def link(self, provider: Provider) -> Link:
-        for known, link in self._links:
-            if known is provider:
-                return link
-        self._links.append((provider, link := provider.connect()))
-        return link
+    async def link(self, name: str, provider: Provider) -> Link:
+        if name in self._links and self._links[name][0] is not provider:  # its row was reloaded
+            await self._links.pop(name)[1].aclose()
+        if name not in self._links:
+            self._links[name] = provider, provider.connect()
+        return self._links[name][1]
 
     async def aclose(self) -> None:
         while self._links:
-            await self._links.pop()[1].aclose()
+            await self._links.popitem()[1][1].aclose()

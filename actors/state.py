@@ -24,6 +24,7 @@ from callboard.storage.events import (
     JobStart,
     ModelChoice,
     Owner,
+    Preset,
     Recovery,
     Result,
     Settings,
@@ -122,6 +123,7 @@ class State:
     model: str = ""
     """The model that was last asked."""
     jobs: tuple[JobStart, ...] = ()
+    preset: Preset | None = None
     title: Title | None = None
     archived: bool = False
     damaged: bool = False
@@ -172,7 +174,7 @@ def _session(state: State, event: Event) -> State:
         case Chunk() | UsageReport() | ToolOutput() if turn and turn.step:  # first, as by far the commonest
             return evolve(state, turn=evolve(turn, step=_step(turn.step, event)))
         case Settings():
-            return evolve(state, settings=event)
+            return evolve(state, settings=event, preset=event.preset or state.preset)
         case ModelChoice():
             return evolve(state, model=event.label)
         case Input():

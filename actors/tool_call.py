@@ -48,11 +48,11 @@ def _reporting(pending: Pending, result: Result) -> Report:
 
 async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     services, journal, asked = stage.services, stage.journal, pending.call
-    tool = services.tools.get(asked.name)
+    tool = (offered := services.tools.of(stage.agent)).get(asked.name)
     if pending.begun and (tool is None or tool.recovery != pending.begun):
         return cut_short(pending, cancelled=False)
     if tool is None:
-        return Result(f"There is no tool {asked.name!r}{nearest(asked.name, list(services.tools))}.", "error")
+        return Result(f"There is no tool {asked.name!r}{nearest(asked.name, list(offered))}.", "error")
     try:
         args, sieve = _arguments(tool, asked, services.log.secrets), Sieve(services.log.secrets)
     except Refused as refusal:
@@ -97,6 +97,7 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     # If a cancel comes now, the model must still hear that the call happened, but not what no listener has cleared.
     withheld = Result("It finished just as it was cancelled. Its output is lost.", result.status)
     current_cell().result = _reporting(pending, withheld)
+    await services.tree.settled()
     return _clipped(await services.hooks.waterfall(POST_EXECUTE, Finished(call, result), accept))
 
 
@@ -107,6 +108,8 @@ def _arguments(tool: Tool, asked: ToolCall, secrets: Secrets) -> object:
         raise Refused("invalid", f"{why} Leave that text alone: edit around it, or ask the user.")
     if asked.malformed:
         raise Refused("invalid", asked.malformed)
+    if tool.arguments is dict:
+        return asked.arguments
     # Models send null for what they mean to leave out.
     optional = {field.name for field in attrs.fields(tool.arguments) if field.default is not attrs.NOTHING}
     given = {name: value for name, value in asked.arguments.items() if value is not None or name not in optional}

@@ -1,5 +1,6 @@
 """Everything that can happen in a session. These classes are the stored format and the wire format."""
 
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -23,6 +24,10 @@ class Event:
         """Whether it must reach the disk, and not just outlive the process, before anyone acts on it."""
         return False
 
+    def for_model(self) -> str | None:
+        """For a plugin's event: what the model is told of it, at its next step. That is logged as input."""
+        return None
+
 
 class Durable(Event):
     __slots__ = ()
@@ -37,12 +42,20 @@ E = TypeVar("E", bound=type[Event])
 
 
 def event(name: str) -> Callable[[E], E]:
+    """Name an attrs class of events, as `noun/verb`."""
+
     def register(cls: E) -> E:
+        if not re.fullmatch(r"[a-z0-9_.-]+(/[a-z0-9_.-]+)+", name) or (name in TYPES and is_core(TYPES[name])):
+            raise ValueError(f"{name!r} cannot name a new kind of event")
         cls.type = name
         TYPES[name] = cls
         return cls
 
     return register
+
+
+def is_core(kind: type) -> bool:
+    return kind.__module__ == __name__
 
 
 # Values that events carry
@@ -96,6 +109,19 @@ class Result:
     """For surfaces and plugins, such as a diff. The model does not see it."""
 
 
+@attrs.frozen
+class Preset:
+    """What a session is narrowed to, for good."""
+
+    name: str
+    tools: tuple[str, ...] | None = None
+    """Names, in which `*` matches anything."""
+    prompt: str = ""
+    """Added to the system prompt."""
+    sections: tuple[str, ...] | None = None
+    """The sections of the system prompt that are kept."""
+
+
 # The session and its inbox
 
 
@@ -107,6 +133,8 @@ class Settings(Event):
     cwd: str
     model: str
     permission: Permission
+    preset: Preset | None = attrs.field(default=None, eq=False)
+    """Only in the first."""
 
 
 @event("session/title")

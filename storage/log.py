@@ -1,6 +1,7 @@
 """The event log as a service: one SQLite file that every process on a home shares."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -36,6 +37,7 @@ class Log:
         self._pens: dict[int, Pen] = {}
         self._feeds: dict[int, Feed] = {}
         self._watched = Signal()
+        self._taps: list[Callable[[int, Sequence[Entry]], None]] = []
 
     # Writing
 
@@ -175,9 +177,19 @@ class Log:
             for key, summary in self.reader.summaries(where, *values)
         ]
 
+    def tap(self, listener: Callable[[int, Sequence[Entry]], None]) -> Callable[[], None]:
+        """Tell `listener` of each commit by this process, with the session's key. Returns the undo."""
+        self._taps.append(listener)
+        return lambda: self._taps.remove(listener)
+
     def _publish(self, key: int, entries: list[Entry]) -> None:
         if entries and (feed := self._feeds.get(key)):
             feed.advance(entries[-1].seq, entries)
+        for listener in self._taps if entries else ():
+            try:
+                listener(key, entries)
+            except Exception:
+                logging.getLogger("callboard").exception("A tap on the log failed")
 
     def _advance(self, key: int, head: int) -> None:
         if feed := self._feeds.get(key):

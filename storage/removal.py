@@ -9,7 +9,8 @@ def remove(db: apsw.Connection, key: int) -> None:
     fence = "(session, session_created) = (SELECT session, created FROM sessions WHERE id = ?)"
     for table in ("auxiliary_calls", "auxiliary_policies"):
         db.execute(f"DELETE FROM {table} WHERE {fence}", (key,))
-    db.execute("DELETE FROM spending WHERE session = ?", (key,))
+    for table in ("spending", "subscriptions"):
+        db.execute(f"DELETE FROM {table} WHERE session = ?", (key,))
     db.execute("UPDATE sessions SET session = NULL, title = '', owner = NULL WHERE id = ?", (key,))
     while found := db.execute("SELECT base, base_seq FROM sessions WHERE id = ? AND session IS NULL", (key,)).get:
         shared = db.execute("SELECT max(base_seq) FROM sessions WHERE base = ?", (key,)).get or 0

@@ -5,9 +5,11 @@ import zlib
 from typing import Literal, NamedTuple
 
 import attrs
+import orjson
 
 from callboard.storage.codec import decode, dumps
-from callboard.storage.events import Damaged, Event, Owner, Permission
+from callboard.storage.events import TYPES, Damaged, Event, Foreign, Owner, Permission, is_core
+from callboard.supervisor.refusal import Refused
 
 PAGE_EVENTS = 1000
 PAGE_BYTES = 512 * 1024
@@ -55,7 +57,12 @@ class Entry(NamedTuple):
         return b'{"session":%b,%b\n' % (dumps(session), self.json()[1:])
 
     def event(self) -> Event:
-        return decode(self.type.decode(), self.data)
+        try:
+            return decode(name := self.type.decode(), self.data)
+        except Refused:
+            if is_core(TYPES[name]):
+                raise
+            return Foreign(name, orjson.loads(self.data))  # written by another version of its plugin
 
 
 def checksum(seq: int, time: float, name: bytes, data: bytes) -> int:

@@ -10,7 +10,7 @@ Only a body is ever cancelled, never the nursery around it, so this order holds 
 import contextlib
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sized
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -52,8 +52,12 @@ class Cell:
         self.name, self.parent, self.needs, self.restart = name, parent, needs, restart
         self.services: Services = parent.services if parent else Services()
         self.children: dict[Cell, None] = {}
-        self.rank: int = parent.rank if parent else 0
-        """Orders this cell's listeners among other cells', whichever started first."""
+        self.position = 0
+        """Of a row among the rows. It orders listeners, whichever started first."""
+        self.restarts = 0
+        self.mailbox: Sized | None = None
+        self.note = ""
+        """What `callboard status` and `doctor` say of it: set it while something is wrong."""
         self.state: Literal["waiting", "running", "stopping", "stopped", "failed"] = "waiting"
         self.result: Any = None
         self.error: BaseException | None = None
@@ -70,6 +74,10 @@ class Cell:
     @property
     def path(self) -> str:
         return f"{self.parent.path}/{self.name}" if self.parent else self.name
+
+    @property
+    def rank(self) -> int:
+        return self.position or (self.parent.rank if self.parent else 0)
 
     @property
     def cancelled(self) -> bool:
@@ -161,6 +169,7 @@ class Cell:
                 self._crashes = [*self._crashes[-self.restart.budget :], trio.current_time()]
                 delay = self.restart.delay(self._crashes)
                 if delay is not None:
+                    self.restarts += 1
                     logger.error("%s crashed and will restart", self.path, exc_info=self.error)
         self.state = "failed" if self.error else "stopped"
         self.ended.set()

@@ -127,7 +127,7 @@ class Tree:
 
         self._unready.add(name)
         cell = self.root.spawn(name, body, needs=plugin.needs, restart=Restart(row.restart), on_exit=ended)
-        cell.rank = len(self.root.children)
+        cell.position = len(self.root.children)
 
 
 def _failure(row: str, error: BaseException) -> Refused:

@@ -1,5 +1,6 @@
 """A session as plugins see it, the hooks of its loop, and the service through which surfaces reach it."""
 
+import fnmatch
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Protocol, TypeVar
@@ -16,6 +17,7 @@ from callboard.storage.events import (
     Mode,
     ModelChoice,
     Permission,
+    Preset,
     Problem,
     Result,
     Settings,
@@ -140,17 +142,39 @@ TURN = Emit[Agent]("agent/turn")
 STATUS = Emit[Summary]("agent/status")
 
 
+def named_by(name: str, patterns: tuple[str, ...] | None) -> bool:
+    return patterns is None or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
 class Prompt(Registry[Callable[[Agent], str]]):
     """The sections of the system prompt, in order of name. Keep them steady: a change empties the provider's cache."""
 
     def render(self, agent: Agent) -> str:
-        texts = []
+        texts, preset = [], agent.state.preset or Preset("")
         for name, section in self.items():
             try:
-                texts.append(section(agent).strip())
+                texts.append(section(agent).strip() if named_by(name, preset.sections) else "")
             except Exception:
                 logging.getLogger("callboard").exception("The prompt section %r failed", name)
-        return "\n\n".join(filter(None, texts))
+        return "\n\n".join(filter(None, [*texts, preset.prompt.strip()]))
+
+
+@attrs.frozen
+class Template:
+    """A preset as it is configured."""
+
+    tools: tuple[str, ...] | None = None
+    """The tools that it keeps; `*` matches anything."""
+    prompt: str = ""
+    """Added to the system prompt."""
+    sections: tuple[str, ...] | None = None
+    """The sections of the system prompt that it keeps."""
+    model: str | None = None
+    permission: Permission | None = None
+
+
+class Presets(Registry[Template]):
+    pass
 
 
 @attrs.frozen
@@ -166,7 +190,9 @@ class Sessions(Protocol):
     permission: Permission
     """What a new session gets unless it names another."""
 
-    async def create(self, cwd: str, model: str | None = None, permission: Permission | None = None) -> str: ...
+    async def create(
+        self, cwd: str, model: str | None = None, permission: Permission | None = None, preset: str | None = None
+    ) -> str: ...
 
     async def open(self, session: str) -> None:
         """If its owner died with work in hand, settle or continue that work."""

@@ -18,6 +18,11 @@ class Environment:
     """The kind of process. Only a daemon's turns are continued after it has died."""
     instance: str = attrs.Factory(lambda: secrets.token_hex(6))
 
+    def data(self, name: str) -> Path:
+        """A plugin's own folder in the home. It stays when the plugin is removed."""
+        (folder := self.home / "data" / name).mkdir(0o700, parents=True, exist_ok=True)
+        return folder
+
 
 class Credentials(Protocol):
     def get(self, name: str) -> str | None:

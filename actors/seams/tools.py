@@ -5,12 +5,12 @@ import inspect
 import re
 import types
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import attrs
 
-from callboard.actors.seams.agent import Agent, sound
+from callboard.actors.seams.agent import Agent, named_by, sound
 from callboard.actors.seams.world import Change, OnOutput, Workspace
 from callboard.storage.events import Json, Recovery, Result, ToolSchema
 from callboard.supervisor.hooks import Emit, Waterfall
@@ -49,6 +49,7 @@ Function = Callable[[A, Call], Awaitable[str | Result]]
 class Tool:
     schema: ToolSchema
     arguments: type
+    """An attrs class, or `dict` to get them as they were sent."""
     run: Function[Any]
     effect: Effect
     parallel: bool
@@ -65,6 +66,19 @@ class Tool:
 
 
 class Tools(Registry[Tool]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.sources = Registry[Callable[[Agent], Iterable[Tool]]]()
+        """For tools that come and go, or that only some sessions have. Each is asked often, so it must be quick."""
+
+    def of(self, agent: Agent) -> Mapping[str, Tool]:
+        """What this session is offered, in order of name."""
+        preset = agent.state.preset
+        if not self.sources and not preset:
+            return self
+        found = {tool.name: tool for source in self.sources.values() for tool in source(agent)} | dict(self)
+        return {name: found[name] for name in sorted(found) if not preset or named_by(name, preset.tools)}
+
     def register(
         self,
         arguments: type[A],
@@ -91,9 +105,6 @@ class Tools(Registry[Tool]):
             return function
 
         return register
-
-    def parallel(self, name: str) -> bool:
-        return name not in self or self[name].parallel
 
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}

@@ -59,6 +59,14 @@ CREATE TABLE spending (
     PRIMARY KEY (session, time, model)
 ) STRICT, WITHOUT ROWID;
 
+-- How far each subscriber has got in each session.
+CREATE TABLE subscriptions (
+    name    TEXT NOT NULL,
+    session INTEGER NOT NULL,
+    seq     INTEGER NOT NULL,
+    PRIMARY KEY (session, name)
+) STRICT, WITHOUT ROWID;
+
 -- Folds as they stood at some event. Any row can be thrown away.
 CREATE TABLE checkpoints (
     session INTEGER NOT NULL,

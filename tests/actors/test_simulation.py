@@ -26,6 +26,8 @@ def test_a_seed_replays():
 
 async def acknowledge_early(log, write):
     log.writer.send(write)
+    if not write.durable or write.action:
+        await write.pen.flushed()
 
 
 async def never_wait(journal):

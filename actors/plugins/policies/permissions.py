@@ -52,6 +52,7 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
             name = rule.text.partition("(")[0].strip()
             if (
                 "*" not in name
+                and not name.startswith("mcp__")
                 and name not in tools
                 and (near := difflib.get_close_matches(name.lower(), tools, 1, 0.7))
             ):
@@ -109,4 +110,6 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
 
 
 def _plain(call: Call) -> str:
-    return json.dumps(attrs.asdict(call.args), ensure_ascii=False, default=str)
+    return json.dumps(
+        call.args if isinstance(call.args, dict) else attrs.asdict(call.args), ensure_ascii=False, default=str
+    )
