@@ -1,0 +1,141 @@
+"""Skills: a catalogue in the context, and a tool that loads one."""
+
+import contextlib
+import inspect
+import logging
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import attrs
+
+from callboard.actors.plugins.context.briefing import LIMIT, Shelf, Wording, brief, cut, project_folders, read, shown
+from callboard.actors.seams.agent import Agent, named_by
+from callboard.actors.seams.environment import Environment
+from callboard.actors.seams.tools import Call, Effect, Tool, Tools, json_schema
+from callboard.actors.seams.world import World
+from callboard.storage.events import Event, Result, ToolSchema, UserMessage
+from callboard.storage.log import Log
+from callboard.supervisor.compose import plugin
+from callboard.supervisor.hooks import Hooks
+
+logger = logging.getLogger("callboard")
+
+FOLDER = ".agents/skills"
+MOST = 500
+"""Entries of one skills folder that are looked at."""
+NAME, DESCRIPTION = 64, 1024
+"""Characters."""
+_USE = "When a task matches one, load it with the skill tool before you start, and follow it."
+WORDING = Wording(
+    "skills",
+    first=f"These skills are instructions for particular tasks. {_USE}",
+    changed=f"The skills have changed, and this list replaces the earlier one. {_USE}",
+    removed="The skills have been removed.",
+)
+_FRONT = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+@attrs.frozen
+class Load:
+    """Load the instructions of one of the listed skills."""
+
+    name: Annotated[str, "As it is listed."]
+
+
+@attrs.frozen
+class Skill:
+    name: str
+    description: str
+    path: Path
+
+
+@attrs.define
+class Catalogued:
+    """Whether a session has skills. It comes from the log, so that a resumed step is offered the same tools."""
+
+    reads: ClassVar = (UserMessage,)
+    listed: bool = False
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, UserMessage) and event.origin == WORDING.origin:
+            self.listed = event.text != WORDING.removed
+
+
+def split(text: str) -> tuple[str, str]:
+    """The front matter and the body."""
+    if found := _FRONT.match(text := text.strip()):
+        return found[1], text[found.end() :].strip()
+    if text.startswith("---"):
+        raise ValueError("its front matter has no closing ---")
+    return "", text
+
+
+def field(front: str, key: str) -> str:
+    """One value, on one line. Plain text is taken as written: people put `: ` and ` #` in it, which YAML would not."""
+    found = re.search(rf"^{key}[ \t]*:(.*(\n([ \t].*)?$)*)", front[:LIMIT], re.MULTILINE | re.IGNORECASE)
+    value = found[1].strip() if found else ""
+    if value.startswith(("'", '"', "|", ">")):
+        import yaml
+
+        with contextlib.suppress(yaml.YAMLError, RecursionError):  # it only begins like YAML
+            if isinstance(parsed := yaml.load(value, yaml.BaseLoader), str):
+                value = parsed.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON's \ud83d\ude00
+    return " ".join(value.split())
+
+
+def parse(path: Path, text: str) -> Skill:
+    front, body = split(text)
+    name = field(front, "name").partition(" #")[0] or shown(Path(path.parent.name))
+    if not (description := field(front, "description") or body.partition("\n")[0].lstrip("# ")):
+        raise ValueError("it has neither a description nor a body")
+    return Skill(name[:NAME], description[:DESCRIPTION], path)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    try:
+        names = sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        logger.warning("%s is left out: %s", shown(folder), error)
+        return
+    if len(names) > MOST:
+        logger.warning("Only the first %d entries of %s are looked at", MOST, shown(folder))
+    yield from (folder / name / "SKILL.md" for name in names[:MOST])
+
+
+@plugin
+async def skills(hooks: Hooks, log: Log, world: World, tools: Tools, environment: Environment) -> None:
+    async def describe(agent: Agent, path: Path) -> Skill:
+        return parse(path, await read(world, agent, path))
+
+    shelf = Shelf(describe)
+    homes = [Path(home)] if (home := environment.variables.get("HOME")) else []
+
+    async def find(agent: Agent) -> dict[str, Skill]:
+        """The nearest first, and of one name only the nearest."""
+        folders = dict.fromkeys([*reversed(project_folders(agent)), *homes])
+        found: dict[str, Skill] = {}
+        for skill in (await shelf.of(agent, (path for it in folders for path in _files(it / FOLDER)))).values():
+            found.setdefault(skill.name, skill)
+        return found
+
+    async def catalogue(agent: Agent) -> str:
+        if (preset := agent.state.preset) and not named_by(tool.name, preset.tools):
+            return ""
+        return cut("\n".join(f"- {it.name}: {it.description}" for it in (await find(agent)).values()), LIMIT, FOLDER)
+
+    async def load(args: Load, call: Call) -> str | Result:
+        found = await find(call.agent)
+        if (skill := found.get(args.name)) is None:
+            return Result(f"There is no skill {args.name!r}. The skills are: {', '.join(found) or 'none'}.", "error")
+        body = cut(split(await read(world, call.agent, skill.path))[1], LIMIT, shown(skill.path))
+        return f"This skill's folder, where its relative paths start, is {shown(skill.path.parent)}\n\n{body}"
+
+    schema = ToolSchema("skill", inspect.cleandoc(Load.__doc__ or ""), json_schema(Load))
+    tool = Tool(schema, Load, load, Effect.READS, parallel=True, reconcile=None, preview=None)
+    tools.sources.add("skills", lambda agent: [tool] if agent.view(Catalogued).listed else [])
+    brief(hooks, log, WORDING, catalogue)
