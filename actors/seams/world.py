@@ -1,6 +1,7 @@
 """The seam to wherever a session's files and commands are. Each method is one round trip."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 import attrs
@@ -103,6 +104,20 @@ class Workspace(Protocol):
         """Run a shell command. When this returns or is cancelled, every process that it started is gone."""
 
 
+class Program(Protocol):
+    """A long-lived process, spoken to over its standard streams. One task may send while another receives."""
+
+    @property
+    def stderr(self) -> str:
+        """The last of what it wrote there, as far as `receive` has come."""
+
+    async def send(self, data: bytes) -> None:
+        """Write to its input. If it has ended, that is for `receive` to say."""
+
+    async def receive(self) -> bytes:
+        """More of its output. Raises WorldError, saying how, once it has ended."""
+
+
 class World(Protocol):
     async def admit(self, place: Place) -> str:
         """The real path of its folder, if a session can work there."""
@@ -113,3 +128,11 @@ class World(Protocol):
         """Remove a deleted session's temporary files."""
 
     def enter(self, place: Place) -> Workspace: ...
+
+    def open_program(
+        self, argv: Sequence[str], cwd: str, env: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[Program]:
+        """Run something that the user configured, with no sandbox and with `env` added to what commands get.
+
+        When the block is left, every process that it started is gone.
+        """

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal
 
 import attrs
@@ -11,7 +13,18 @@ import trio
 from callboard.actors.plugins.world.pool import Pool
 from callboard.actors.plugins.world.variables import without_secrets
 from callboard.actors.seams.environment import Environment
-from callboard.actors.seams.world import Change, Exit, OnOutput, Page, Place, Sandbox, Workspace, World, WorldError
+from callboard.actors.seams.world import (
+    Change,
+    Exit,
+    OnOutput,
+    Page,
+    Place,
+    Program,
+    Sandbox,
+    Workspace,
+    World,
+    WorldError,
+)
 from callboard.storage.codec import clean, structure
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
@@ -108,6 +121,11 @@ class LocalWorld:
 
     def enter(self, place: Place) -> Workspace:
         return LocalWorkspace(self._pool, self._turns, place)
+
+    def open_program(
+        self, argv: Sequence[str], cwd: str, env: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[Program]:
+        return self._pool.open_program({"argv": list(argv), "cwd": cwd, "env": dict(env)})
 
 
 @plugin

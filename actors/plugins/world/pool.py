@@ -1,11 +1,12 @@
 """The runtime's end of the launcher and its workers."""
 
+import base64
 import contextlib
 import os
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 import orjson
@@ -18,6 +19,7 @@ from callboard.storage.codec import dumps
 IDLE_WORKERS = 4
 STOP_S = 5
 """How long a cancel waits to hear that the processes are gone."""
+STDERR_TAIL = 2000
 
 # Isolated, so that nothing in the workspace or the environment is imported.
 _START = "import sys; sys.path += sys.argv[2:]; from {0} import main; main()"
@@ -54,6 +56,32 @@ class Worker:
         return message
 
 
+class Relay:
+    """A program at the far end of a worker's line."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._stderr = worker, b""
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
+
+    async def send(self, data: bytes) -> None:
+        with contextlib.suppress(ConnectionError):
+            await self._worker.send(data)
+
+    async def receive(self) -> bytes:
+        while (message := await self._worker.receive()) and "stderr" in message:
+            self._stderr += base64.b64decode(message["stderr"])
+            if len(self._stderr) > STDERR_TAIL:  # cut between words, since half a secret cannot be recognised
+                self._stderr = b"".join(self._stderr[-STDERR_TAIL:].split(None, 1)[1:])
+        if message is None:
+            raise WorldError("The process that owned it died.")
+        if "stdout" in message:
+            return base64.b64decode(message["stdout"])
+        raise WorldError(message.get("refusal") or f"It exited with code {message['result']}.")
+
+
 class Pool:
     """The launcher starts with the first operation, so a session that uses no tool costs no process."""
 
@@ -84,6 +112,19 @@ class Pool:
         if "refusal" in answer:
             raise WorldError(answer["refusal"], answer["denied"])
         return answer["result"]
+
+    @contextlib.asynccontextmanager
+    async def open_program(self, args: Mapping[str, object]) -> AsyncIterator[Relay]:
+        relay = Relay(worker := await self._take())
+        try:
+            await relay.send(dumps({"op": "program", "place": None, "args": args}) + b"\n")
+            await relay.receive()  # it has started, and from here on the line is its input
+            yield relay
+        finally:
+            with worker.line, trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError, WorldError):
+                worker.line.shutdown(socket.SHUT_WR)
+                while True:
+                    await relay.receive()
 
     async def aclose(self) -> None:
         while self._idle:

@@ -15,7 +15,10 @@ class Outbox:
         return bool(self._unsent)
 
     def show(self, text: str) -> None:
-        self._add({"output": text})
+        self.post(output=text)
+
+    def post(self, **message: object) -> None:
+        self._add(message)
         self.pump()
 
     def pump(self) -> None:

@@ -14,7 +14,7 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from callboard.actors.plugins.world.core import command, family, reading, search, writing
+from callboard.actors.plugins.world.core import command, family, program, reading, search, writing
 from callboard.actors.plugins.world.core.access import Access, Refusal
 from callboard.actors.plugins.world.core.machine import Machine
 from callboard.actors.plugins.world.core.outbox import Outbox
@@ -38,19 +38,24 @@ def serve(line: socket.socket, machine: Machine) -> None:
         for request in line.makefile("rb"):
             if not request.endswith(b"\n"):
                 return
+            asked = json.loads(request)
             try:
-                outbox.send(result=_perform(line, machine, outbox, **json.loads(request)))
+                outbox.send(result=_perform(line, machine, outbox, **asked))
             except Refusal as refusal:
                 outbox.send(refusal=str(refusal), denied=refusal.denied)
             except OSError as error:
                 outbox.send(
                     refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False
                 )
+            if asked["op"] == "program":
+                return  # what is left on the line was its input, and is no request
 
 
 def _perform(line: socket.socket, machine: Machine, outbox: Outbox, op: str, place: Any, args: Any) -> object:
     if op == "sandbox":
         return machine.describe()
+    if op == "program":
+        return program.run(outbox, **args)
     bounds = machine.bounds(**place)
     if op == "check":
         bounds.check()

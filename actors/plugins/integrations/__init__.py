@@ -1,0 +1,1 @@
+"""Plugins that connect other programs."""

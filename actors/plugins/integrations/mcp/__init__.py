@@ -1,0 +1,1 @@
+"""The MCP client. Only `connection`, and what it imports, may import the `mcp` package."""
