@@ -7,12 +7,14 @@ import attrs
 import trio
 
 from callboard.actors.auxiliary_call import AuxiliaryCall, outcome_of
+from callboard.actors.seams.agent import DELETED
 from callboard.actors.seams.auxiliary import Auxiliary, Capability, ModelConfig, Outcome, Prepare, Question
 from callboard.actors.seams.models import Models
 from callboard.storage.ledger import CallState, Category, Ledger, Policy, refused
 from callboard.storage.log import Log
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
+from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.registry import Registry
 
@@ -27,11 +29,12 @@ _FAULTS = {
 
 @attrs.frozen
 class Config:
-    """The first three are for sessions that have no limits of their own."""
-
     concurrent_calls: int = 4
+    """At once, for a session that has no limit of its own; as are the next two."""
     total_calls: int = 10_000
+    """In all."""
     total_tokens: int = 1_000_000_000
+    """Recorded usage plus the reservations in flight."""
     ledger_rows: int = 10_000
     """For one session. No row is dropped to make room: further calls are refused."""
 
@@ -46,6 +49,7 @@ class Runtime:
         self._cell, self._log, self._ledger, self._models = cell, log, ledger, models
         self._purposes = Purposes()
         self._running: dict[str, Cell] = {}
+        self._sessions: dict[str, str] = {}
 
     def register_purpose(self, purpose: str) -> None:
         if not _NAME.fullmatch(purpose):
@@ -73,6 +77,7 @@ class Runtime:
             return refuse("unavailable", "NO_SESSION" if refusal.code == "not_found" else "STORAGE")
         actor = AuxiliaryCall(self._ledger, self._models, call, session, purpose, model.model or own, model, request)
         child = self._running[call] = self._cell.spawn(call, actor.run, on_exit=lambda _: self._ended(call))
+        self._sessions[call] = session
         try:
             await child.ended.wait()
         finally:
@@ -82,7 +87,12 @@ class Runtime:
         return actor.outcome
 
     def _ended(self, call: str) -> None:
-        del self._running[call]
+        del self._running[call], self._sessions[call]
+
+    def abandon(self, session: str) -> None:
+        for call, child in self._running.items():
+            if self._sessions[call] == session:
+                child.cancel()
 
     async def cancel(self, call: str) -> CallState | None:
         self._require_live()
@@ -120,7 +130,7 @@ class Runtime:
 
 
 @plugin
-async def auxiliary(cell: Cell, config: Config, log: Log, models: Models) -> Auxiliary:
+async def auxiliary(cell: Cell, config: Config, hooks: Hooks, log: Log, models: Models) -> Auxiliary:
     try:
         ledger = Ledger(
             log, Policy(config.concurrent_calls, config.total_calls, config.total_tokens), config.ledger_rows
@@ -131,4 +141,5 @@ async def auxiliary(cell: Cell, config: Config, log: Log, models: Models) -> Aux
         await ledger.interrupt_orphans()
     service = Runtime(cell, log, ledger, models)
     cell.defer(lambda: setattr(service, "withdrawn", True))
+    hooks.on(DELETED)(service.abandon)
     return service

@@ -55,12 +55,10 @@ class AuxiliaryCall:
     async def run(self, cell: Cell) -> None:
         self._lock = self._ledger.take_lock()
         cell.defer(lambda: self._ledger.release_lock(self._lock))
-        # A local server's model can be named by its path, which the ledger must not hold.
-        model = re.sub(r"(?<=/)(?:[/~.]|\w:\\).*[/\\]", "", self._label)
         try:
             with trio.CancelScope(shield=True):  # or the row could be written with nobody to finish it
                 self._record, replayed = await self._ledger.begin(
-                    self._call, self._session, self._purpose, model, self._lock
+                    self._call, self._session, self._purpose, self._label, self._lock
                 )
         except Refused:
             self._record, replayed = refused(self._call, "unavailable", "STORAGE"), False
@@ -75,7 +73,9 @@ class AuxiliaryCall:
             # Only its type: what a plugin or a provider raises can quote the prompt.
             logger.error("The auxiliary call %s failed with %s", self._call, type(error).__name__)
             failure = (
-                CallFailure("unavailable", "STORAGE") if isinstance(error, Refused) else CallFailure("error", "CRASHED")
+                CallFailure("unavailable", "STORAGE")
+                if isinstance(error, Refused) and error.code in ("storage", "disk_full")
+                else CallFailure("error", "CRASHED")
             )
         finally:
             await self._finish(failure)
@@ -100,7 +100,8 @@ class AuxiliaryCall:
         if calls or not question.messages or min(attrs.astuple(question.reservation)) < 0:
             return CallFailure("error", "INVALID_REQUEST")
         if not await self._ledger.reserve(self._call, self._session, question.reservation.total):
-            return CallFailure("limit", "TOTAL_TOKENS")
+            gone = self._ledger.find(self._call) is None
+            return CallFailure("unavailable", "NO_SESSION") if gone else CallFailure("limit", "TOTAL_TOKENS")
         request = Request(model, question.system, (), question.messages, frozenset(range(len(question.messages))))
         link = self._models[model.provider].connect()
         try:

@@ -35,6 +35,11 @@ def new_summary(settings: Settings, session: str | None = None) -> Summary:
     return Summary(session or secrets.token_hex(8), None, now, now, "", "idle", None, cwd, model, permission)
 
 
+async def create_session(log: Log, settings: Settings, session: str | None = None) -> str:
+    await log.create(summary := new_summary(settings, session), settings)
+    return summary.session
+
+
 async def fork(log: Log, session: str, at: int | None) -> str:
     """It reads one step and writes a few events, however long the history is."""
     parent, key = log.summary(session), log.reader.key(session)
@@ -44,8 +49,12 @@ async def fork(log: Log, session: str, at: int | None) -> str:
     settings = Settings(parent.cwd, parent.model, parent.permission)  # today's: an old one may allow more
     summary = attrs.evolve(new_summary(settings), parent=session, title=parent.title, titled=parent.titled)
     named = [Title(parent.title)] * parent.titled
-    closing = _close(*_turn_at(log.reader, key, at, settings))
-    await log.create(summary, Forked(session, at), *closing, settings, *named, base=(key, at))
+    try:
+        closing = _close(*_turn_at(log.reader, key, at, settings))
+        await log.create(summary, Forked(session, at), *closing, settings, *named, base=(key, at))
+    except Exception:
+        log.reader.key(session)  # it may have been deleted under us
+        raise
     return summary.session
 
 
@@ -85,5 +94,5 @@ async def adopt(
     title = state.title.title if state.title else first_words([it for it in events if isinstance(it, Input)])
     summary = attrs.evolve(new_summary(settings, None if taken else session), title=title, titled=bool(state.title))
     archived = state.archived and Imported() not in more
-    await log.create(attrs.evolve(summary, archived=archived), *events, *more, times=times)
+    await log.create(attrs.evolve(summary, archived=archived), *events, *more, times=[*times, *[times[-1]] * len(more)])
     return summary.session

@@ -1,7 +1,8 @@
 """A session's events in memory: its folds, and the way to the log."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import attrs
@@ -127,3 +128,15 @@ class Journal:
 
 def first_words(inputs: Sequence[Input]) -> str:
     return " ".join(inputs[0].text[:400].split())[:80] if inputs else ""
+
+
+@contextlib.asynccontextmanager
+async def open_journal(log: Log, session: str) -> AsyncIterator[Journal]:
+    """Be a session's one writer for a while. This is what a replacement for the loop is built on."""
+    pen = log.claim(session)
+    try:
+        await (journal := Journal(log, pen, log.summary(session), lambda _: None)).load()
+        yield journal
+        await journal.flushed()
+    finally:
+        log.release(pen)

@@ -1,15 +1,16 @@
 """The loop as a service: it keeps one supervised actor for each session that is in use."""
 
 import logging
+import secrets
 from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
 import attrs
 import trio
 
-from callboard.actors.fork import fork, new_summary
+from callboard.actors.fork import create_session, fork
 from callboard.actors.journal import Journal
-from callboard.actors.seams.agent import Agent, Cancelled, Presets, Prompt, Sessions, T
+from callboard.actors.seams.agent import DELETED, Agent, Cancelled, Presets, Prompt, Sessions, T
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import Tools
@@ -54,6 +55,7 @@ class Config:
     permission: Permission = "workspace-write"
     """For new sessions, unless CALLBOARD_PERMISSION is set."""
     parallel_calls: int = attrs.field(default=10, validator=attrs.validators.ge(1))
+    """The pool for calls that may run side by side."""
     idle_s: float = attrs.field(default=60, validator=attrs.validators.ge(0))
     """How long an idle session stays in memory."""
     grace_s: float = attrs.field(default=10, validator=attrs.validators.ge(0))
@@ -91,13 +93,12 @@ class Loop:
             model, permission = model or it.model, permission or it.permission
             narrowed = Preset(preset, it.tools, it.prompt, it.sections)
         model, permission = self._services.models.usable(model), permission or self.permission
-        summary = new_summary(Settings(cwd, model, permission))
+        session = secrets.token_hex(8)
         try:
-            cwd = await self._services.world.admit(Place(summary.session, cwd, permission))
+            cwd = await self._services.world.admit(Place(session, cwd, permission))
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
-        await self._services.log.create(attrs.evolve(summary, cwd=cwd), Settings(cwd, model, permission, narrowed))
-        return summary.session
+        return await create_session(self._services.log, Settings(cwd, model, permission, narrowed), session)
 
     async def open(self, session: str) -> None:
         if self._services.log.summary(session).status == "interrupted" and session not in self._failed:
@@ -191,6 +192,7 @@ class Loop:
             actor.deleted = True
 
         await actor.ask(delete)
+        self._services.hooks.emit(DELETED, session)
         await self._services.world.forget(session)
 
     def _actor(self, session: str) -> Session:

@@ -3,7 +3,7 @@
 from callboard.actors.seams.agent import PRE_STEP, TURN_STOPPING, PreStep, Reject
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import State
-from callboard.actors.turn import Finish, decide, settle
+from callboard.actors.turn import Finish, decide, settle, withdraw
 from callboard.storage.events import Event, Input, Problem, StepStart, UserMessage, Withdrawal
 
 
@@ -22,7 +22,11 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
         if state.turn.ending:
             return []
         if isinstance(verdict, Reject):
-            return settle(state, verdict.reason, Problem(verdict.code, verdict.message), *dropped)
+            # A budget objects to no input, and no rejection loses the runtime's news.
+            _, back = withdraw(state, keep_queue=True)
+            refused = tuple(it.input for it in inputs if it.origin == "user" and it.input not in state.turn.inputs)
+            back += [Withdrawal(refused)] if refused and verdict.reason == "rejected" else []
+            return settle(state, verdict.reason, Problem(verdict.code, verdict.message), *back)
         messages = [it for it in verdict.messages if it.text.strip() or it.images]
         return [StepStart(state.turn.steps + 1, taken), *messages] if messages or state.turn.owed else dropped
 

@@ -4,6 +4,7 @@ Every check is made in the transaction that acts on it, so racing callers are se
 across several. Totals are always summed from the rows.
 """
 
+import re
 import secrets
 import time
 from collections.abc import Callable
@@ -64,6 +65,11 @@ _VALID = f"""
 _RECORD = "state, uncached_input, output, cache_read, cache_write, usage_recorded, failure_category, failure_code"
 
 
+def without_path(model: str) -> str:
+    """A local server's model can be named by its path, which the ledger must not hold."""
+    return re.sub(r"(?<=/)(?:[/~.]|\w:[/\\])(?:.*[/\\])?", "", model, count=1)
+
+
 def refused(call: str, category: Category, code: str) -> Record:
     return Record(call, "failed", failure=CallFailure(category, code))
 
@@ -83,7 +89,7 @@ class Ledger:
 
     async def begin(self, call: str, session: str, purpose: str, model: str, lock: int) -> tuple[Record, bool]:
         """Put a `running` row on disk, or say why not. The flag is set if this call has been made before."""
-        given = {"call": call, "session": session, "purpose": purpose, "model": model, "lock": lock}
+        given = {"call": call, "session": session, "purpose": purpose, "model": without_path(model), "lock": lock}
 
         def begin(db: apsw.Connection) -> tuple[Record, bool]:
             if code := _fault(db, session):

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -75,7 +76,9 @@ class Log:
 
     async def delete(self, pen: Pen) -> None:
         await pen.flushed()
-        await self.transact(lambda db: removal.remove(db, pen.key), durable=True)
+        await self.request(
+            Write(Pen(self.writer, 0, 0), (), True, action=partial(removal.remove, key=pen.key), scrub=True)
+        )
 
     def claim(self, session: str) -> Pen:
         """Become a session's one writer, until `release` or the end of this process."""

@@ -4,6 +4,7 @@ The index is brought up to date before each search and in a daemon's idle moment
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,7 +54,10 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(lambda found: f" {' '.join(found[0])} ", text)
+    if text.isascii():
+        return text
+    plain = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)))
+    return _UNSPACED.sub(lambda found: f" {' '.join(found[0])} ", plain)
 
 
 async def catch_up(log: Log) -> None:

@@ -77,6 +77,8 @@ class Write:
     """Runs inside the transaction, and again if that is rolled back. What it returns becomes `result`."""
     slow: bool = False
     """Keep it off the trio thread."""
+    scrub: bool = False
+    """Afterwards empty the write-ahead log, which has the old versions of what this changed."""
     refusable: bool = False
     refusal: Refused | None = None
     result: Any = None
@@ -197,7 +199,12 @@ class Writer:
         self._db.set_busy_timeout(PATIENCE_MS)
         self._db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
         try:
-            return self._transact(batch)
+            committed = self._transact(batch)
+            if any(write.scrub for write in batch):
+                with contextlib.suppress(apsw.Error):
+                    self._db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                    self._wal_pages = self._checkpointed = 0
+            return committed
         finally:
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.set_busy_timeout(0)
@@ -217,7 +224,7 @@ class Writer:
                     write.result = write.action(db)
                 committed[pen] = key, entries
                 for index, (name, data) in enumerate(write.events):
-                    at = write.times[index] if write.times and index < len(write.times) else now
+                    at = write.times[index] if write.times else now
                     entries.append(entry := Entry(pen.head + len(entries) + 1, name, at, data))
                     rows.append((key, entry.seq, name, at, checksum(entry.seq, at, name, data), data))
                     spending.tally(db, key, entry)

@@ -1,63 +1,28 @@
-"""From rows of configuration to a running tree of cells."""
+"""From rows of configuration to a running tree of cells, and from one set of rows to the next."""
 
 import contextlib
-import graphlib
-import inspect
 import logging
-import pkgutil
-import typing
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, TypeVar, cast
+import math
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TypeVar, cast
 
-import attrs
 import trio
 
+from callboard.supervisor import rows
 from callboard.supervisor.cell import Cell, open_root
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
-from callboard.supervisor.restart import Kind, Restart
+from callboard.supervisor.restart import Restart
+from callboard.supervisor.rows import Planned, Plugin, Row, Structure, plugin
 from callboard.supervisor.signal import Signal
+
+__all__ = ["Cell", "Plugin", "Row", "Tree", "open_tree", "plugin"]
 
 logger = logging.getLogger("callboard")
 
-SLOW_BOOT_S = 5
 T = TypeVar("T")
-Structure = Callable[[Any, type], Any]
-"""Builds a configuration class from plain data, or raises Refused."""
-
-
-@attrs.frozen
-class Row:
-    plugin: str
-    """`module:name` of a function marked `@plugin`."""
-    config: dict[str, Any] = attrs.Factory(dict)
-    disabled: bool = False
-    restart: Kind = "permanent"
-    """The runtime stops if a permanent row uses up its restarts. It goes on without any other."""
-
-
-@attrs.frozen
-class Plugin:
-    setup: Callable[..., Awaitable[Any]]
-    parameters: dict[str, type]
-    provides: type | None
-
-    @property
-    def needs(self) -> tuple[type, ...]:
-        return tuple(kind for name, kind in self.parameters.items() if name != "config" and kind is not Cell)
-
-
-def plugin(setup: Callable[..., Awaitable[Any]]) -> Plugin:
-    """Make a plugin of an async function that sets things up and returns. Its annotations say the rest.
-
-    A parameter named `config` gets the row's configuration, one of type `Cell` gets the plugin's cell, and any
-    other is a service that it needs. What it returns is the service that it provides.
-    """
-    hints = typing.get_type_hints(setup)
-    provides = hints.pop("return", type(None))
-    if missing := [name for name in inspect.signature(setup).parameters if name not in hints]:
-        raise TypeError(f"{setup.__name__} needs a type annotation on {', '.join(missing)}")
-    return Plugin(setup, hints, None if provides is type(None) else provides)
+SLOW_S = 5
+"""How long a row may take to start before it is named. In a reload, it has then failed."""
 
 
 class Tree:
@@ -65,10 +30,14 @@ class Tree:
 
     root: Cell
 
-    def __init__(self) -> None:
+    def __init__(self, structure: Structure, given: tuple[object, ...]) -> None:
+        self.planned: dict[str, Planned] = {}
+        self._structure = structure
+        self._given = {type(service): service for service in (self, Hooks(), *given)}
+        self._cells: dict[str, Cell] = {}
         self._unready: set[str] = set()
-        self._changed = Signal()
-        self._booted = False
+        self._changing, self._changed = True, Signal()
+        self._failures: dict[str, Refused] = {}
         self._checks: list[Callable[[], None]] = []
 
     def __getitem__(self, key: Callable[..., T]) -> T:
@@ -78,40 +47,82 @@ class Tree:
 
     async def settled(self) -> None:
         """Wait until every row is up. Work that rests on registries and hooks must not begin with half of them."""
-        await self._changed.until(lambda: self._booted and not self._unready)
+        await self._changed.until(lambda: not (self._changing or self._unready))
 
-    def at_boot(self, check: Callable[[], None]) -> None:
-        """Call this once every row is up, before any work begins. It can refuse the configuration."""
-        self._checks += [check] * (not self._booted)
+    def check(self, check: Callable[[], None]) -> None:
+        """For a plugin's setup: call this once every row is up, before any work. It can refuse the configuration."""
+        self._checks += [check] * self._changing
 
-    def _mark(self, row: str, ready: bool) -> None:
-        (self._unready.discard if ready else self._unready.add)(row)
-        try:
-            while self._checks and not self._unready:
-                self._checks.pop()()
-        except Refused as refusal:
-            self._unready.add("")
-            self.root.crash(refusal)
-        self._booted = self._booted or not self._unready
+    def plan(self, wanted: Mapping[str, Row]) -> dict[str, Planned]:
+        return rows.plan(wanted, self._structure, self._given)
+
+    async def reconcile(self, planned: dict[str, Planned]) -> list[str]:
+        """Restart the rows that differ, and return their names. If one will not start, the old rows come back."""
+        await self.settled()
+        before, self._changing = self.planned, True
+        changed = [name for name in planned | before if planned.get(name) != before.get(name)]
+        problems: list[Refused] = []
+
+        async def change(_: Cell) -> None:
+            try:
+                await self._become(planned, SLOW_S)
+            except Refused as problem:
+                problems.append(problem)
+                await self._become(before, math.inf)
+
+        await self.root.spawn("reconcile", change).ended.wait()  # not in the caller, whose row may be among them
+        if problems:
+            raise problems[0]
+        return changed
+
+    async def _become(self, planned: dict[str, Planned], patience: float) -> None:
+        for name, cell in reversed(list(self._cells.items())):
+            if name in self._failures or planned.get(name) != self.planned[name]:
+                cell.cancel()
+                await cell.ended.wait()
+        self.planned, self._failures = planned, {}
+        for position, name in enumerate(planned, 1):
+            (self._cells.get(name) or self._start(name, planned[name])).position = position
+        for wait_s in (SLOW_S, patience - SLOW_S):
+            with trio.move_on_after(wait_s):
+                await self._changed.until(lambda: self._failures or not self._unready)
+                break
+            slow = [name for name, cell in self._cells.items() if name in self._unready and cell.state == "running"]
+            logger.warning("Still waiting for these rows to start: %s", ", ".join(slow))
+        else:
+            self._failures |= {
+                name: Refused("failed", f"Row {name!r} did not start.") for name in slow or self._unready
+            }
+        checks, self._checks = self._checks, []
+        for failure in self._failures.values():
+            raise failure
+        for check in checks:
+            check()
+        self._changing = False
         self._changed.notify()
 
-    def _start(self, name: str, row: Row, plugin: Plugin, config: object) -> None:
-        needed = row.restart == "permanent" or plugin.provides
+    def _mark(self, name: str, ready: bool) -> None:
+        (self._unready.discard if ready else self._unready.add)(name)
+        self._changed.notify()
+
+    def _start(self, name: str, planned: Planned) -> Cell:
+        found, needed = planned.plugin, planned.row.restart == "permanent" or planned.plugin.provides
 
         async def body(cell: Cell) -> None:
             arguments = {
-                parameter: config if parameter == "config" else cell if kind is Cell else cell.services[kind]
-                for parameter, kind in plugin.parameters.items()
+                parameter: planned.config if parameter == "config" else cell if kind is Cell else cell.services[kind]
+                for parameter, kind in found.parameters.items()
             }
             try:
-                service = await plugin.setup(**arguments)
+                service = await found.setup(**arguments)
             except Exception as error:
-                if self._booted or not (needed or isinstance(error, Refused)):
+                if not (self._changing and (needed or isinstance(error, Refused))):
                     raise
-                self.root.crash(error if isinstance(error, Refused) else _failure(name, error))
+                self._failures[name] = error if isinstance(error, Refused) else _failure(name, error)
+                self._changed.notify()
                 await trio.sleep_forever()
-            if plugin.provides:
-                cell.provide(plugin.provides, service)
+            if found.provides:
+                cell.provide(found.provides, service)
             self._mark(name, ready=True)
             try:
                 await trio.sleep_forever()
@@ -119,15 +130,19 @@ class Tree:
                 self._mark(name, ready=False)
 
         def ended(cell: Cell) -> None:
-            if cell.error and needed:
+            del self._cells[name]
+            if cell.error and needed and not cell.cancelled:
                 self.root.crash(_failure(name, cell.error))
-            elif cell.error:
+                return
+            if cell.error:
                 logger.error("Going on without row %r", name, exc_info=cell.error)
+            if self.root.state == "running":
                 self._mark(name, ready=True)
 
         self._unready.add(name)
-        cell = self.root.spawn(name, body, needs=plugin.needs, restart=Restart(row.restart), on_exit=ended)
-        cell.position = len(self.root.children)
+        restart = Restart(planned.row.restart)
+        self._cells[name] = self.root.spawn(name, body, needs=found.needs, restart=restart, on_exit=ended)
+        return self._cells[name]
 
 
 def _failure(row: str, error: BaseException) -> Refused:
@@ -135,66 +150,19 @@ def _failure(row: str, error: BaseException) -> Refused:
     return Refused("failed", f"Row {row!r} failed: {error!r}")
 
 
-def _load(name: str, row: Row, structure: Structure) -> tuple[Plugin, object]:
-    try:
-        found = pkgutil.resolve_name(row.plugin)
-    except Exception as error:
-        raise Refused("config", f"Row {name!r}: cannot load {row.plugin!r}: {error}") from error
-    if not isinstance(found, Plugin):
-        raise Refused("config", f"Row {name!r}: {row.plugin!r} is not a function marked @plugin.")
-    if "config" not in found.parameters:
-        if row.config:
-            raise Refused("config", f"Row {name!r} takes no configuration.")
-        return found, None
-    try:
-        return found, structure(row.config, found.parameters["config"])
-    except Refused as refusal:
-        raise Refused("config", f"Row {name!r}: {refusal}") from None
-
-
-def _check(plugins: Mapping[str, Plugin], given: set[type]) -> None:
-    """Refuse rows that could never all start."""
-    providers: dict[type, str] = {}
-    for name, found in plugins.items():
-        if found.provides and providers.setdefault(found.provides, name) != name:
-            both = f"{providers[found.provides]!r} and {name!r}"
-            raise Refused("config", f"Rows {both} both provide {found.provides.__name__}.")
-    for name, found in plugins.items():
-        if missing := [key.__name__ for key in found.needs if key not in providers and key not in given]:
-            raise Refused("config", f"Row {name!r} needs {' and '.join(missing)}, which no row provides.")
-    graph = {name: [providers[key] for key in found.needs if key in providers] for name, found in plugins.items()}
-    try:
-        graphlib.TopologicalSorter(graph).prepare()
-    except graphlib.CycleError as error:
-        raise Refused("config", f"Rows need each other in a cycle: {' → '.join(error.args[1])}.") from None
-
-
-def plan(rows: Mapping[str, Row], structure: Structure, *given: type) -> dict[str, tuple[Plugin, object]]:
-    """Each row's plugin and configuration, if they can all start. Nothing is started."""
-    loaded = {name: _load(name, row, structure) for name, row in rows.items() if not row.disabled}
-    _check({name: found for name, (found, _) in loaded.items()}, {Tree, Hooks, *given})
-    return loaded
-
-
 @contextlib.asynccontextmanager
-async def open_tree(rows: Mapping[str, Row], structure: Structure, *given: object) -> AsyncIterator[Tree]:
+async def open_tree(wanted: Mapping[str, Row], structure: Structure, *given: object) -> AsyncIterator[Tree]:
     """Boot these rows and wait until all are up. Each of `given` is a service under its own type."""
-    tree, loaded = Tree(), plan(rows, structure, *map(type, given))
-    built_in = {type(service): service for service in (tree, Hooks(), *given)}
+    tree = Tree(structure, given)
+    planned = tree.plan(wanted)
 
     async def body(root: Cell) -> None:
         tree.root = root
-        for key, service in built_in.items():
+        for key, service in tree._given.items():
             root.services.provide(key, service)  # never withdrawn, so that rows stop in their own order
-        for name, (found, config) in loaded.items():
-            tree._start(name, rows[name], found, config)
-        tree._mark("", ready=True)
+        await tree._become(planned, math.inf)
         await trio.sleep_forever()
 
     async with open_root("callboard", body):
-        with trio.move_on_after(SLOW_BOOT_S):
-            await tree.settled()
-        if slow := [it.name for it in tree.root.children if it.name in tree._unready and it.state == "running"]:
-            logger.warning("Still waiting for these rows to start: %s", ", ".join(slow))
         await tree.settled()
         yield tree

@@ -12,21 +12,18 @@ import attrs
 import trio
 
 from callboard.actors.seams.agent import Sessions
+from callboard.actors.seams.commands import AsPrompt, Commands
 from callboard.actors.seams.environment import Environment
+from callboard.storage.codec import dumps
 from callboard.storage.events import (
     ApprovalAsked,
-    AssistantMessage,
-    Event,
     Image,
-    StepStart,
-    TurnEnd,
-    TurnStart,
-    Withdrawal,
 )
 from callboard.storage.log import Log
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.refusal import Refused
+from callboard.surfaces.following import Following
 from callboard.surfaces.progress import Progress, inert
 
 
@@ -38,37 +35,23 @@ class Task:
     images: tuple[Image, ...]
     wanted: str | None
     """The session to continue."""
+    preset: str | None
     cwd: str
     as_json: bool
     key: str = attrs.Factory(lambda: secrets.token_hex(8))
     session: str | None = None
-    input: str | None = None
+    following: Following | None = None
     seen: int = 0
-    turn: int | None = None
-    answer: str = ""
-    reason: str | None = None
     cancelled: bool = False
     done: bool = False
-
-    def apply(self, event: Event) -> None:
-        match event:
-            case TurnStart() if self.input in event.inputs:
-                self.turn = event.turn
-            case Withdrawal() if self.input in event.inputs and self.turn is None:
-                self.reason = "cancelled"
-            case StepStart():
-                self.answer = ""
-            case AssistantMessage(interrupted=False):
-                self.answer = event.text
-            case TurnEnd() if event.turn == self.turn:
-                self.reason = event.reason
+    completed: bool = False
 
 
 class Headless:
-    def __init__(self, cell: Cell, environment: Environment, sessions: Sessions, log: Log) -> None:
+    def __init__(self, cell: Cell, environment: Environment, sessions: Sessions, log: Log, commands: Commands) -> None:
         self._cell, self._variables, self._sessions, self._log = cell, environment.variables, sessions, log
         self._progress = Progress(colour=sys.stderr.isatty() and not self._variables.get("NO_COLOR"))
-        self._asking = trio.CancelScope()
+        self._commands, self._asking = commands, trio.CancelScope()
 
     async def run(self, task: Task) -> None:
         """Returns early, with the task not done, if this row is stopped."""
@@ -85,30 +68,41 @@ class Headless:
 
     async def _follow(self, task: Task) -> None:
         session = task.session = task.session or await self._open(task)
-        if task.input is None and not task.cancelled:
-            task.input = await self._sessions.prompt(session, task.text, key=task.key, images=task.images)
+        if not (task.following or task.cancelled):
+            if self._commands.find(task.text):
+                answer = await self._commands.perform(self._sessions, session, task.text)
+                if not isinstance(answer, AsPrompt):
+                    task.done = task.completed = True
+                    return await _answer(
+                        dumps({"session": session, "text": answer}).decode() if task.as_json else answer
+                    )
+                task.text = answer.text
+            task.following = Following(
+                await self._sessions.prompt(session, task.text, key=task.key, images=task.images)
+            )
             if not task.as_json:
                 await _write(sys.stderr, self._progress.line(f"session {session}", "2"))
+        following = task.following or Following("", reason="cancelled")
         with contextlib.closing(self._log.follow(session, task.seen)) as cursor:
-            while task.input and task.reason is None:
+            while following.reason is None:
                 for asked in self._log.approvals(session) if not (cursor.behind or task.cancelled) else ():
                     await self._ask(session, asked)
                 shown = []
                 for entry in await cursor.next():
-                    if task.reason is None:
-                        task.apply(event := entry.event())
+                    if following.reason is None:
+                        following.apply(event := entry.event())
                         task.seen = entry.seq
                         shown.append(entry.line(session).decode() if task.as_json else self._progress.render(event))
                 await _write(sys.stdout if task.as_json else sys.stderr, "".join(shown))
-        task.done = True
+        task.done, task.completed = True, following.reason == "completed"
         # With both streams on a terminal, the answer is on it already.
-        if not task.as_json and task.answer and not (sys.stdout.isatty() and sys.stderr.isatty()):
-            answer = task.answer.rstrip("\n") + "\n"
-            await _write(sys.stdout, inert(answer) if sys.stdout.isatty() else answer)
+        if not task.as_json and following.answer and not (sys.stdout.isatty() and sys.stderr.isatty()):
+            await _answer(following.answer)
+        return None
 
     async def _open(self, task: Task) -> str:
         if (session := task.wanted) is None:
-            return await self._sessions.create(task.cwd)
+            return await self._sessions.create(task.cwd, preset=task.preset)
         before, task.seen = self._log.summary(session), self._log.read(session, 0, 1)[1]
         permission = self._sessions.permission if self._variables.get("CALLBOARD_PERMISSION") else None
         await self._sessions.configure(session, self._variables.get("CALLBOARD_MODEL") or before.model, permission)
@@ -124,6 +118,10 @@ class Headless:
             why = "Nobody is at a terminal to ask, so do not ask again." if answer is None else ""
             always = answer in ("a", "always")
             await self._sessions.answer(session, asked.approval, always or answer in ("y", "yes"), always, why)
+
+
+async def _answer(text: str) -> None:
+    await _write(sys.stdout, (inert(text) if sys.stdout.isatty() else text).rstrip("\n") + "\n")
 
 
 async def _from_terminal(question: str) -> str | None:
@@ -152,5 +150,5 @@ async def _write(stream: TextIO, text: str) -> None:
 
 
 @plugin
-async def headless(cell: Cell, environment: Environment, sessions: Sessions, log: Log) -> Headless:
-    return Headless(cell, environment, sessions, log)
+async def headless(cell: Cell, environment: Environment, sessions: Sessions, log: Log, commands: Commands) -> Headless:
+    return Headless(cell, environment, sessions, log, commands)

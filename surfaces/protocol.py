@@ -8,8 +8,9 @@ from callboard.storage.events import Image, Mode, Permission
 
 _LARGEST = 2**53
 
-PARSE_ERROR, INVALID_REQUEST, NO_METHOD, INTERNAL = -32700, -32600, -32601, -32603
+PARSE_ERROR, INVALID_REQUEST, INTERNAL = -32700, -32600, -32603
 CODES = {
+    "protocol": -32601,
     "invalid": -32602,
     "not_found": -32001,
     "busy": -32002,
@@ -30,6 +31,7 @@ class Create:
     cwd: str
     model: str | None = None
     permission: Permission | None = None
+    preset: str | None = None
 
 
 @attrs.frozen
@@ -129,3 +131,14 @@ class Clarify:
 @attrs.frozen
 class CancelAuxiliary:
     call: str
+
+
+@attrs.frozen
+class Nothing:
+    pass
+
+
+@attrs.frozen
+class RunCommand:
+    session: str
+    text: str

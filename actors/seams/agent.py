@@ -139,6 +139,7 @@ TURN_STOPPING = Serial[Agent]("agent/turn-stopping")
 """A listener that sends a steer keeps the turn going."""
 TURN = Emit[Agent]("agent/turn")
 """A turn has started, or has been taken up again."""
+DELETED = Emit[str]("agent/deleted")
 STATUS = Emit[Summary]("agent/status")
 
 
@@ -170,6 +171,7 @@ class Template:
     sections: tuple[str, ...] | None = None
     """The sections of the system prompt that it keeps."""
     model: str | None = None
+    """Unless the client names one, as is the permission."""
     permission: Permission | None = None
 
 

@@ -82,7 +82,10 @@ class Auxiliary(Protocol):
 def explain(failure: CallFailure) -> str:
     """A failure in words, since it carries none."""
     if failure.category == "limit" and failure.code != "OUTPUT_TOO_LONG":
-        return f"the session's auxiliary limit `{failure.code.lower()}` is reached; raise it in the row `auxiliary`"
+        return (
+            f"the session's auxiliary limit `{failure.code.lower()}` is reached; raise it in the row `auxiliary`, "
+            "or with `set_policy` if a plugin gave the session its own"
+        )
     return f"the auxiliary call failed with {failure.code}"
 
 

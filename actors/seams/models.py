@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import attrs
 
-from callboard.storage.codec import nearest
+from callboard.storage.codec import dumps, nearest
 from callboard.storage.events import Chunk, Json, ModelChoice, Usage, UsageReport
 from callboard.storage.transcript import Request
 from callboard.supervisor.refusal import Refused
@@ -70,21 +70,23 @@ class Provider(Protocol):
 
     def offer(self) -> tuple[int, str] | None:
         """If it can serve as the default: its rank, lowest first, and the model's name."""
+        return None
 
     def problem(self) -> str | None:
         """Why it cannot be called at all, such as a missing key, and how to mend that. At most two lines."""
+        return None
 
     def connect(self) -> Link: ...
 
     def encode(self, request: Request, replay: Json | None) -> bytes:
         """What is sent for this request, given the `replay` of the reply that it got."""
+        return dumps(request)
 
 
 @attrs.frozen
 class Prices:
-    """For a million tokens of each kind."""
-
     uncached_input: float
+    """For a million tokens, as are the rest."""
     output: float
     cache_read: float | None = None
     """That of uncached input unless it is given, as is the next."""
@@ -111,6 +113,11 @@ class Models(Registry[Provider]):
             raise Refused("config", f"There is no provider {provider!r}{nearest(provider, list(self))}.")
         choice = self[provider].choose(name)
         return attrs.evolve(choice, context_window=self._window) if self._window else choice
+
+    def require(self, label: str | None) -> None:
+        """Refuse a configured model whose provider is not there."""
+        if label:
+            self.choose(label)
 
     def usable(self, label: str | None) -> str:
         """This `provider/model`, or the default for None, if it can be called."""

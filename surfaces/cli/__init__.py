@@ -26,8 +26,9 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, configured: bool = False, module: str = "") -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(command=name, module=module or name, patch=[])
+        added.set_defaults(command=name, module=module or name, patch=[], profile=None)
         if configured:
+            added.add_argument("--profile", metavar="NAME", help="the bundles and plugins to run with")
             added.add_argument("--patch", type=Path, action="append", metavar="FILE", help="one more layer of settings")
         return added
 
@@ -40,12 +41,25 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     run = command("run", "Do one task in the current folder.", configured=True)
-    run.add_argument("prompt", help="the task, or - to read it from standard input")
+    run.add_argument("prompt", nargs="?", default="", help="the task, or - to read it from standard input")
     run.add_argument("--session", metavar="ID", help="continue this session")
     run.add_argument("--json", action="store_true", help="print the session's events, one a line")
     run.add_argument("--image", type=Path, action="append", default=[], metavar="FILE", help="show the model an image")
     serve = command("serve", "Run the daemon.", configured=True)
     serve.add_argument("--port", type=int, metavar="N", help="on 127.0.0.1; 0 picks a free one (default: 7420)")
+    run.add_argument("--preset", metavar="NAME", help="narrow a new session to this preset")
+    for it in (run, serve):
+        it.add_argument("--dump-config", action="store_true", help="print the configuration, and exit")
+    command("status", "Show the daemon's supervision tree.").add_argument("--json", action="store_true")
+    actions = command("plugin", "Add, remove or list plugins.").add_subparsers(dest="action", required=True)
+    actions.add_parser("add").add_argument("source", help="a path, a git URL, a package's name or a .py file")
+    actions.add_parser("remove").add_argument("name")
+    actions.add_parser("list").add_argument("--json", action="store_true")
+    for it in actions.choices.values():
+        it.add_argument("--profile", action="append", metavar="NAME", help="by default, those of both run and serve")
+    trust = command("trust", "Let a project's .mcp.json run.")
+    trust.add_argument("folder", type=Path, nargs="?", default=Path())
+    trust.add_argument("--revoke", action="store_true")
     command("demo", "Watch a scripted model fix a test while its daemon is killed. Needs no key.")
     command("doctor", "Check the configuration, keys, sandbox and log.", configured=True)
     sessions = listing("sessions", "List sessions, newest first.")

@@ -2,23 +2,20 @@
 
 import argparse
 import contextlib
-import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
 
 import trio
-from trio_websocket import WebSocketConnection, open_websocket_url
 
 from callboard.storage.codec import decode, dumps
 from callboard.storage.events import ApprovalAsked, Chunk, Event, TurnEnd
 from callboard.supervisor.cell import sole
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces.home import DAEMON_FILE
+from callboard.surfaces.client import Client, notice, open_client
 from callboard.surfaces.progress import Progress
 
 TASK = "The test in this folder fails. Fix the code."
@@ -59,36 +56,36 @@ class Demo:
         for name, text in FILES.items():
             (self.workspace / name).write_text(text)
         self.narrate("The model in this demo is SCRIPTED. The daemon, its log, its sandbox and its tools are real.")
-        async with self.daemon() as (process, socket):
-            session = (await _call(socket, "session/create", cwd=str(self.workspace)))["session"]
-            await _call(socket, "session/prompt", session=session, text=TASK)
+        async with self.daemon() as (process, client):
+            session = (await client.call("session/create", cwd=str(self.workspace)))["session"]
+            await client.call("session/prompt", session=session, text=TASK)
             self.narrate(f"Task: {TASK}")
-            if isinstance(await self.watch(socket, session, kill=True), TurnEnd):
+            if isinstance(await self.watch(client, session, kill=True), TurnEnd):
                 return False
             process.kill()
             self.narrate(f"kill -9 {process.pid}: the daemon dies in the middle of a reply.")
-        async with self.daemon() as (process, socket):
+        async with self.daemon() as (process, client):
             self.narrate(f"A new daemon (pid {process.pid}) is sent nothing. We only watch, from event {self.seen}.")
-            ended = await self.watch(socket, session, kill=False)
+            ended = await self.watch(client, session, kill=False)
         check = [sys.executable, "-B", "-m", "unittest"]
         passed = (await trio.run_process(check, cwd=self.workspace, check=False, capture_stderr=True)).returncode == 0
         self.narrate(f"Run from outside the daemon, the test {'passes' if passed else 'STILL FAILS'}.")
         return passed and isinstance(ended, TurnEnd) and ended.reason == "completed"
 
-    async def watch(self, socket: WebSocketConnection, session: str, kill: bool) -> Event:
-        await _call(socket, "session/watch", session=session, after=self.seen)
+    async def watch(self, client: Client, session: str, kill: bool) -> Event:
+        await client.call("session/watch", session=session, after=self.seen)
         while True:
-            for entry in json.loads(await socket.get_message()).get("params", {}).get("events", ()):
+            for entry in (await client.receive()).get("params", {}).get("events", ()):
                 event, self.seen = decode(entry["type"], dumps(entry["data"])), entry["seq"]
                 print(self.progress.render(event), end="", flush=True)
                 if isinstance(event, ApprovalAsked):
                     self.narrate(f"{event.reason} The demo allows its own command.")
-                    await _send(socket, "approval/answer", session=session, approval=event.approval, allow=True)
+                    await client.send("approval/answer", session=session, approval=event.approval, allow=True)
                 if isinstance(event, TurnEnd) or (kill and isinstance(event, Chunk) and KILL_AT in event.text):
                     return event
 
     @contextlib.asynccontextmanager
-    async def daemon(self) -> AsyncIterator[tuple[trio.Process, WebSocketConnection]]:
+    async def daemon(self) -> AsyncIterator[tuple[trio.Process, Client]]:
         variables = {name: value for name, value in os.environ.items() if not name.startswith("CALLBOARD_")}
         variables |= {"CALLBOARD_HOME": str(self.home), "CALLBOARD_MODEL": "scripted/demo"}
         variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
@@ -97,34 +94,18 @@ class Demo:
         with tempfile.TemporaryFile() as errors:
             process = await trio.lowlevel.open_process(argv, env=variables, stdin=subprocess.DEVNULL, stderr=errors)
             try:
-                while (notice := self.notice()).get("pid") != process.pid:
+                while notice(self.home).get("pid") != process.pid:
                     if process.poll() is not None:
                         raise Refused(
                             "failed", f"The daemon did not start: {os.pread(errors.fileno(), 9999, 0).decode()}"
                         )
                     await trio.sleep(0.01)
-                headers = [(b"Authorization", f"Bearer {notice['token']}".encode())]
-                async with open_websocket_url(notice["url"], extra_headers=headers) as socket:
-                    yield process, socket
+                async with open_client(self.home) as client:
+                    yield process, client
             finally:
                 process.terminate()
                 with trio.CancelScope(shield=True):
                     await process.wait()
-
-    def notice(self) -> Any:
-        path = self.home / DAEMON_FILE
-        return json.loads(path.read_text()) if path.exists() else {}
-
-
-async def _send(socket: WebSocketConnection, method: str, **params: object) -> None:
-    await socket.send_message(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}))
-
-
-async def _call(socket: WebSocketConnection, method: str, **params: object) -> Any:
-    await _send(socket, method, **params)
-    if "error" in (reply := json.loads(await socket.get_message())):
-        raise Refused("failed", reply["error"]["message"])
-    return reply["result"]
 
 
 def main(_: argparse.Namespace) -> int:

@@ -6,17 +6,18 @@ import tempfile
 
 import trio
 
-from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.world import Place, World, WorldError
-from callboard.storage.codec import structure
 from callboard.storage.log import Log
-from callboard.storage.secrets import Secrets
-from callboard.supervisor.compose import plan
+from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces import layers
-from callboard.surfaces.home import find_home
-from callboard.surfaces.runtime import open_runtime
+from callboard.surfaces.cli.options import composition_of
+from callboard.surfaces.health import nodes
+from callboard.surfaces.progress import inert
+from callboard.surfaces.runtime import open_runtime, plan
+
+STARTING, STARTING_S = "Starting", 15
+"""A cell whose note begins so is waited for, this long."""
 
 
 def main(args: argparse.Namespace) -> int:
@@ -29,22 +30,38 @@ def _say(verdict: str, text: str) -> None:
 
 async def _examine(args: argparse.Namespace) -> int:
     try:
-        for surface in ("headless", "daemon"):
-            rows = layers.compose(layers.files(("base", surface), find_home(os.environ), args.patch))
-            plan(rows, structure, Environment, Secrets)
-        async with open_runtime(os.environ, "run", ("base",), args.patch) as tree:
-            _say("ok", f"Configuration: {len(tree.root.children)} rows start.")
+        for usual in ("headless", "web"):
+            plan(composition_of(args, usual))
+        # The daemon's rows, less those that would take its place.
+        composition = composition_of(args, "web", {name: {"disabled": True} for name in ("websocket", "reload")})
+        async with open_runtime(composition, os.environ, "run") as tree:
+            _say("ok", f"Configuration: {len(tree.planned)} rows start.")
             tree[Log].sessions(1)
-            _say("ok", f"Log: it opens, in {tree[Environment].home}. `callboard verify` checks every event.")
+            _say("ok", f"Log: it opens, in {composition.home}. `callboard verify` checks every event.")
             try:
                 _say("ok", f"Model: {tree[Models].usable(None)}")
             except Refused as refusal:
                 _say("warning", f"Model: {refusal}")
             await _sandbox(tree[World])
+            return await _plugins(tree)
     except (Refused, WorldError) as problem:
         _say("FAILED", str(problem))
         return 1
-    return 0
+
+
+async def _plugins(tree: Tree) -> int:
+    with trio.move_on_after(STARTING_S):
+        while any(it.note.startswith(STARTING) for it in nodes(tree)):
+            await trio.sleep(0.05)
+    troubled = [it for it in nodes(tree) if it.note]
+    for it in troubled:
+        _say("FAILED", f"{it.path.partition('/')[2]}: {inert(it.note)}")
+    for name, planned in tree.planned.items():
+        if not planned.row.plugin.startswith("callboard.") and not any(
+            it.path.split("/")[1] == name for it in troubled
+        ):
+            _say("ok", f"Plugin: {name} ({planned.row.plugin}) starts.")
+    return 1 if troubled else 0
 
 
 async def _sandbox(world: World) -> None:

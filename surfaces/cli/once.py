@@ -9,13 +9,16 @@ import trio
 
 from callboard.storage.codec import clean, dumps
 from callboard.supervisor.compose import Tree
+from callboard.surfaces.cli.options import composition_of
 from callboard.surfaces.progress import inert
 from callboard.surfaces.runtime import open_runtime
+
+NOT_NEEDED = {name: {"disabled": True} for name in ("mcp", "audit", "tracing")}
 
 
 def once(act: Callable[[Tree, argparse.Namespace], Awaitable[None]], args: argparse.Namespace) -> int:
     async def main() -> None:
-        async with open_runtime(os.environ, "run", patches=args.patch) as tree:
+        async with open_runtime(composition_of(args, "headless", NOT_NEEDED), os.environ, "run") as tree:
             await act(tree, argparse.Namespace(**{name: clean(value) for name, value in vars(args).items()}))
 
     trio.run(main)

@@ -13,6 +13,7 @@ from callboard.actors.sessions import PROMPT_LIMIT
 from callboard.storage.events import Image
 from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
+from callboard.surfaces.cli.options import composition_of, print_config
 from callboard.surfaces.cli.signals import Stop, open_stop
 from callboard.surfaces.headless import Headless, Task
 from callboard.surfaces.runtime import open_runtime
@@ -23,6 +24,10 @@ LAST_WORDS_S = 2
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.dump_config:
+        return print_config(composition_of(args, "headless"))
+    if args.preset and args.session:
+        raise Refused("invalid", "A preset is for a new session.")
     text = args.prompt
     if text == "-":
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
@@ -39,10 +44,10 @@ def main(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -> int:
     try:
-        task = Task(text, images, args.session, os.getcwd(), args.json)
+        task = Task(text, images, args.session, args.preset, os.getcwd(), args.json)
     except FileNotFoundError:
         raise Refused("invalid", "The current folder has been deleted.") from None
-    async with open_stop() as stop, open_runtime(os.environ, "run", ("base", "headless"), args.patch) as tree:
+    async with open_stop() as stop, open_runtime(composition_of(args, "headless"), os.environ, "run") as tree:
         stop.booting = False
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_cancel_on, stop, tree, task, nursery.cancel_scope)
@@ -55,7 +60,7 @@ async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -
                 if not stop.status:
                     raise
             nursery.cancel_scope.cancel()
-    return stop.status or (0 if task.reason == "completed" else 1)
+    return stop.status or (0 if task.completed else 1)
 
 
 async def _cancel(tree: Tree, task: Task) -> None:

@@ -1,29 +1,40 @@
 """`callboard serve`."""
 
 import argparse
+import logging
 import os
 import resource
-import sys
 
 import trio
 
+from callboard.surfaces.cli import logs
+from callboard.surfaces.cli.options import composition_of, print_config
 from callboard.surfaces.cli.signals import open_stop
+from callboard.surfaces.layers import Composition
 from callboard.surfaces.runtime import open_runtime
-from callboard.surfaces.websocket.server import Listener
+
+logger = logging.getLogger("callboard")
 
 DESCRIPTORS = 65536
 
 
 def main(args: argparse.Namespace) -> int:
+    composition = composition_of(
+        args, "web", {} if args.port is None else {"websocket": {"config": {"port": args.port}}}
+    )
+    if args.dump_config:
+        return print_config(composition)
+    logs.configure()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, DESCRIPTORS)), hard))
-    trio.run(_serve, args)
+    trio.run(_serve, composition)
     return 0
 
 
-async def _serve(args: argparse.Namespace) -> None:
-    rows = {} if args.port is None else {"websocket": {"config": {"port": args.port}}}
-    async with open_stop() as stop, open_runtime(os.environ, "daemon", ("base", "daemon"), args.patch, rows) as tree:
+async def _serve(composition: Composition) -> None:
+    async with open_stop() as stop, open_runtime(composition, os.environ, "daemon") as tree:
         stop.booting = False
-        print(f"Callboard is listening on {tree[Listener].url}", file=sys.stderr)
+        if "websocket" not in tree.planned:
+            logger.warning("The profile %r has no row `websocket`, so no client can connect.", composition.profile)
         await stop.asked.wait()
+        logger.info("Stopping")

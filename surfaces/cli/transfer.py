@@ -87,6 +87,8 @@ def _read(texts: Iterable[str]) -> tuple[list[Line], list[Event], State]:
             if not 0 <= line.time < 1e11:
                 raise ValueError("its time is not in seconds since the epoch")
             event = decode(line.type, dumps(line.data))
+            if (usage := getattr(event, "usage", None)) and min(attrs.astuple(usage)) < 0:
+                raise ValueError("its usage is negative")
             if state is None and not isinstance(event, Settings):
                 raise ValueError(f"a session begins with {Settings.type}")
             fold = replay if isinstance(event, Damaged) else fold

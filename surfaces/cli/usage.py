@@ -9,6 +9,7 @@ import attrs
 from callboard.actors.seams.models import Models, Prices
 from callboard.storage import spending
 from callboard.storage.events import Usage
+from callboard.storage.ledger import without_path
 from callboard.storage.log import Log
 from callboard.storage.spending import Spent
 from callboard.supervisor.compose import Tree
@@ -45,9 +46,10 @@ def _lines(by: str, rows: list[Spent], prices: Mapping[str, Prices]) -> Iterator
 
 
 async def _show(tree: Tree, args: argparse.Namespace) -> None:
-    rows = spending.spent(tree[Log].reader, args.session)
+    rows = [attrs.evolve(it, model=without_path(it.model)) for it in spending.spent(tree[Log].reader, args.session)]
+    prices = {without_path(model): it for model, it in tree[Models].prices.items()}
     for by in (*(args.by or ("session", "day", "model")), "total"):
-        lines = list(_lines(by, rows, tree[Models].prices))
+        lines = list(_lines(by, rows, prices))
         if args.json:
             put_json(lines)
         elif lines:

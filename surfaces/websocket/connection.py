@@ -7,7 +7,7 @@ from each watch's cursor when the socket has room, so a client that stalls costs
 import contextlib
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ import orjson
 import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
-from callboard.storage.codec import dumps, nearest, parse_json, structure
+from callboard.storage.codec import dumps, parse_json, structure
 from callboard.storage.follow import Cursor
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
@@ -40,14 +40,18 @@ class Method:
     """Returns the result, or its JSON as bytes."""
 
 
+FindMethod = Callable[[str], Awaitable[Method]]
+
+
 class Connection:
-    def __init__(self, socket: WebSocketConnection, wire: Wire, methods: Mapping[str, Method]) -> None:
+    def __init__(self, socket: WebSocketConnection, wire: Wire, methods: FindMethod) -> None:
         self._socket, self._wire, self._methods = socket, wire, methods
         self._outbox: deque[bytes] = deque()
         self._outbox_bytes = self._in_flight = 0
         self._watches: dict[str, Cursor] = {}
         self._moved: dict[str, None] = {}
-        self._to_send, self._room = Signal(), Signal()
+        self._line: deque[object] = deque()
+        self._to_send, self._room, self._advanced = Signal(), Signal(), Signal()
 
     def watch(self, session: str, cursor: Cursor) -> None:
         """Send this cursor's events, after the reply that is being made."""
@@ -122,14 +126,11 @@ class Connection:
         name, params = request.get("method"), request.get("params")
         if request.get("jsonrpc") != "2.0" or not isinstance(name, str):
             return self._fail(ident, protocol.INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a method.')
-        if name not in self._methods:
-            message = f"There is no method {name[:80]!r}{nearest(name[:80], list(self._methods))}."
-            return self._fail(ident, protocol.NO_METHOD, message) if "id" in request else None
-        method = self._methods[name]
         self._in_flight += 1
         try:
             if self._in_flight > IN_FLIGHT and name != "session/cancel":
                 raise Refused("overloaded", f"A connection can have {IN_FLIGHT} requests in flight.")
+            method = await self._find(name)
             result = await method.handle(structure({} if params is None else params, method.params), self)
             outcome = b'"result":' + (result if isinstance(result, bytes) else dumps(result))
         except Refused as refusal:
@@ -140,6 +141,16 @@ class Connection:
         finally:
             self._in_flight -= 1
         return self._reply(ident, outcome) if "id" in request else None
+
+    async def _find(self, name: str) -> Method:
+        """During a reload requests wait here, and they must leave in the order in which they came."""
+        self._line.append(place := object())
+        try:
+            await self._advanced.until(lambda: self._line[0] is place)
+            return await self._methods(name)
+        finally:
+            self._line.remove(place)
+            self._advanced.notify()
 
     def _fail(self, ident: object, number: int, message: str) -> None:
         self._reply(ident, _error(number, message, "protocol"))

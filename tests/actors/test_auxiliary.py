@@ -18,14 +18,14 @@ from callboard.actors.seams.auxiliary import (
 )
 from callboard.storage import spending
 from callboard.storage.events import Title, Usage, UserMessage
-from callboard.storage.ledger import CallFailure, Policy
+from callboard.storage.ledger import CallFailure, Policy, without_path
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.refusal import Refused
 from support.model_server import PROVIDERS, USAGE, Say
 from support.runtime import running, soon
 
 REPORTED = Usage(**USAGE)
-DAEMON = {"bundles": ["daemon"], "rows": {"websocket": {"disabled": True}, "titles": {"config": {"idle_s": 0.01}}}}
+DAEMON = {"profile": "web", "rows": {"websocket": {"disabled": True}, "titles": {"config": {"idle_s": 0.01}}}}
 
 
 def asking(text="Well?", tokens=10):
@@ -322,3 +322,18 @@ async def test_a_title_waits_for_idleness_yields_to_a_turn_and_never_replaces_th
         await app.turn(session)
         await trio.sleep(0.05)
         assert (app.log.summary(session).title, len(server.asides)) == ("Mine", 2)
+
+
+async def test_deleting_a_session_stops_its_calls(tmp_path, server):
+    async with session_of(tmp_path, server) as (app, session):
+        async with in_flight(app, server, session) as (outcomes, _):
+            await app.sessions.delete(session)
+            await soon(server.asides[0].hung_up.is_set)
+        assert ([it.state for it in outcomes], rows(app)) == (["cancelled"], [])
+
+
+@pytest.mark.parametrize(
+    "model", ["openai//srv/m/q.gguf", "openai/C:/Users/me/q.gguf", "openai/~/q.gguf", "openai/./q.gguf"]
+)
+def test_a_model_s_path_stays_out_of_the_ledger(model):
+    assert (without_path(model), without_path("gateway/qwen/coder")) == ("openai/q.gguf", "gateway/qwen/coder")

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from support.model_server import USAGE, Say
@@ -62,3 +64,23 @@ async def test_by_default_nothing_limits_a_turn_that_makes_progress(tmp_path, se
     async with running(tmp_path, server) as app:
         assert (await app.turn(session := await app.create()))["reason"] == "completed"
         assert len(app.of(session, "user/message")) == 1
+
+
+async def test_compaction_does_not_hide_repeats(tmp_path, server):
+    server.script = lambda seen: Say(calls=[("read", {"file_path": "a"})])
+    async with running(tmp_path, server, env={"CALLBOARD_CONTEXT_WINDOW": "32000"}) as app:
+        (app.workspace / "a").write_text(f"{'a' * 99}\n" * 440)
+        assert (await app.turn(session := await app.create()))["error"]["code"] == "REPEATED_CALLS"
+        assert (len(server.requests), bool(app.of(session, "context/compacted"))) == (8, True)
+
+
+async def test_a_budget_loses_no_input_that_came_during_the_last_step(tmp_path, server):
+    server.script = [Say("So", calls=[("glob", {"pattern": "*"})], hold=(hold := threading.Event())), Say("Heard.")]
+    async with running(tmp_path, server, **budget(turn={"steps": 1})) as app:
+        await app.sessions.prompt(session := await app.create(), "Go.")
+        await app.until(session, "assistant/chunk")
+        for mode in ("inject", "steer"):
+            await app.sessions.prompt(session, mode, mode)
+        hold.set()
+        await app.until(session, "turn/end", 2)
+    assert server.requests[1].user_texts == ["Go.", "inject", "steer"]

@@ -185,7 +185,7 @@ def test_two_compactions_at_every_cut_point_leave_calls_with_their_results():
         for second in range(0, 140, 8):
             transcript = copy.deepcopy(whole)
             for keep in (first, second):
-                cuts.add(cut := cut_for(transcript, keep, False))
+                cuts.add(cut := cut_for(transcript, keep))
                 transcript.apply(
                     Compacted(transcript.generation + 1, "request", len(transcript.messages) - cut, "Notes.")
                 )
@@ -221,3 +221,38 @@ async def test_a_compacted_session_reopens_from_its_checkpoint_and_is_the_same_w
     assert (len(decoded) < 20) == (checkpoints == "kept")
     assert server.requests[-2].raw.startswith(server.requests[-3].raw[:-2])
     assert (app.workspace / "a").read_text() == "y"
+
+
+async def test_the_model_sees_each_result_whole_before_it_is_pruned(tmp_path, server):
+    server.script = [Say(calls=[("read", {"file_path": name})]) for name in "abcdef"] + [Say("Done.")]
+    async with running(tmp_path, server, env={"CALLBOARD_CONTEXT_WINDOW": "32000"}) as app:
+        for name in "abcdef":
+            (app.workspace / name).write_text(f"{name * 99}\n" * 440)
+        await app.turn(session := await app.create())
+        assert compactions(app, session)
+        assert [seen.results[-1] for seen in server.requests[1:]] == [
+            it["text"] for it in app.of(session, "tool/result")
+        ]
+
+
+async def test_a_summary_that_was_cut_off_is_asked_for_again_and_not_used(tmp_path, server):
+    server.script, server.auxiliary = [Say(LONG)], lambda seen: Say("Task: the user ask", truncated=True)
+    async with running(tmp_path, server) as app:
+        await app.turn(session := await app.create())
+        with pytest.raises(Refused, match="SUMMARY_TRUNCATED"):
+            await app.tree[Compactor].compact(session)
+        assert (compactions(app, session), "at most" in server.asides[1].system) == ([], True)
+
+
+async def test_a_new_prompt_is_not_preceded_by_an_old_one_called_the_latest(tmp_path, server):
+    server.script = lambda seen: Say(LONG * 8)
+    async with running(tmp_path, server, env={"CALLBOARD_CONTEXT_WINDOW": "12000"}) as app:
+        await app.turn(session := await app.create(), "Drop the table.")
+        await app.turn(session, "Only explain.")
+    assert "Drop the table." not in " ".join(server.requests[1].user_texts)
+
+
+async def test_a_summary_model_that_is_not_there_is_refused_at_the_start(tmp_path, server):
+    with pytest.raises(Refused, match="no provider 'nope'"):
+        async with running(tmp_path, server, rows={"compaction": {"config": {"model": "nope/x"}}}):
+            pass

@@ -82,6 +82,7 @@ async def test_a_delete_spares_forks_and_the_last_of_them_takes_the_rest(tmp_pat
                 await app.sessions.prompt(session, "Hello?")
         assert (app.events(third), app.events(early)[:3]) == (whole, whole[:3])
         assert await search(app.log, "secretword", 9) == []
+        assert not any(b"SECRETWORD" in path.read_bytes() for path in (tmp_path / "home").glob("log.*"))
         assert {hit.session for hit in await search(app.log, "apples", 9)} == {third}
         await app.turn(third, "figs")
         assert server.requests[-1].user_texts == ["apples", "pears", "plums", "figs"]
@@ -89,7 +90,6 @@ async def test_a_delete_spares_forks_and_the_last_of_them_takes_the_rest(tmp_pat
         assert stored(app) == len(app.events(early))
         await app.sessions.delete(early)
         assert (stored(app), app.log.reader.value("SELECT count(*) FROM sessions")) == (0, 0)
-    assert b"SECRETWORD" not in (tmp_path / "home/log.sqlite").read_bytes()
 
 
 async def test_a_session_at_work_can_be_renamed_and_archived_but_not_deleted(tmp_path, server):
@@ -118,6 +118,7 @@ async def test_a_session_at_work_can_be_renamed_and_archived_but_not_deleted(tmp
         ("修复", ["user/message"]),
         ("库数", []),
         ("データ", ["assistant/message"]),
+        ("ελληνικα api", ["assistant/message"]),
         ("CAFE", ["assistant/message"]),
         ("foo-bar.py", ["tool/result", "tool/call", "user/message"]),
         ('"the index"', ["assistant/message"]),
@@ -127,7 +128,10 @@ async def test_a_session_at_work_can_be_renamed_and_archived_but_not_deleted(tmp
     ],
 )
 async def test_search_takes_any_words_in_any_script(tmp_path, server, query, found):
-    server.script = [Say(calls=[("read", {"file_path": "foo-bar.py"})]), Say("Café: the index のデータです")]
+    server.script = [
+        Say(calls=[("read", {"file_path": "foo-bar.py"})]),
+        Say("Café: the index のデータです Ελληνικά ＡＰＩ"),
+    ]
     async with running(tmp_path, server) as app:
         await app.turn(session := await app.create(), "请修复foo-bar.py里的数据库连接")
         fork, other = await app.sessions.fork(session), await app.create()

@@ -62,6 +62,8 @@ def test_a_call_whose_daemon_died_is_interrupted_with_its_usage_and_a_live_one_c
     assert client.call("auxiliary/cancel", call="second") == {"status": "cancelled"}
     with pytest.raises(RpcError) as refusal:
         client.reply(asked)
+    client.send("session/clarify", session=session, draft="fix it", call="hasty")
+    assert client.call("auxiliary/cancel", call="hasty") == {"status": "cancelled"}
     snapshot = client.call("auxiliary/snapshot", session=session)
     assert (refusal.value.code, client.call("auxiliary/cancel", call="third")) == ("cancelled", {"status": "not_found"})
     assert (snapshot["official"], snapshot["combined"]) == (NOTHING, snapshot["auxiliary"])

@@ -73,7 +73,7 @@ def test_a_turn_that_did_not_complete_exits_with_1(home, server, say, message):
         ([" "], {}, "The prompt is empty."),
         (["-"], {}, "The prompt is empty."),
         (["Go", "--session", "nope"], {}, "There is no session 'nope'."),
-        (["Go", "--patch", "none.toml"], {}, "Cannot read none.toml"),
+        (["Go", "--patch", "none.toml"], {}, "none.toml: No such file"),
         (["Go", "--image", "none.png"], {}, "Cannot read none.png"),
         (["Go"], {"CALLBOARD_MODEL": "gpt"}, "provider/model"),
         (["Go"], {"CALLBOARD_PERMISSION": "all"}, "expected one of read-only, workspace-write, full-access"),

@@ -55,7 +55,7 @@ def boot(**rows):
         ({"a": bought, "b": bought}, "Rows 'a' and 'b' both provide Egg"),
         ({"a": row(bought, config={"sise": 2})}, "Row 'a': unknown field 'sise' .did you mean 'size'"),
         ({"a": row(bought, config={"size": "2"})}, 'size: expected an integer, not "2"'),
-        ({"a": {"plugin": "no.such:thing"}}, "Row 'a': cannot load 'no.such:thing'"),
+        ({"a": {"plugin": "no.such:thing"}}, "Row 'a': cannot load the plugin 'no.such:thing'"),
         ({"a": {"plugin": "os:getcwd"}}, "not a function marked @plugin"),
     ],
 )

@@ -10,6 +10,7 @@ import trio
 
 from callboard.actors.seams.agent import Sessions
 from callboard.storage.log import Log
+from callboard.surfaces.layers import Composition
 from callboard.surfaces.runtime import open_runtime
 from support.daemon import of
 
@@ -62,14 +63,14 @@ class App:
 
 
 @contextlib.asynccontextmanager
-async def running(folder, server, *plugins, provider="deepseek", owner="daemon", rows=None, env=None, bundles=()):
+async def running(folder, server, *plugins, provider="deepseek", owner="daemon", rows=None, env=None, profile="base"):
     (workspace := folder / "workspace").mkdir(exist_ok=True)
     variables = {"PATH": os.environ["PATH"], "HOME": str(folder), "CALLBOARD_HOME": str(folder / "home")}
     server.separate = True
     variables |= server.env(provider) | (env or {})
     layer = {"retry": {"config": {"first_delay_s": 0.01}}, **(rows or {})}
     layer |= {f"test-{number}": row(plugin) for number, plugin in enumerate(plugins)}
-    async with open_runtime(variables, owner, ("base", *bundles), rows=layer) as tree:
+    async with open_runtime(Composition(folder / "home", profile, last=layer), variables, owner) as tree:
         yield App(tree, workspace)
 
 

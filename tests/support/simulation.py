@@ -59,7 +59,7 @@ from support.runtime import row
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 DIALECTS = {"openai": Chat(), "anthropic": Messages(), "openai-responses": Responses()}
 _KEPT = ("log", "world", "tools", "prompt", "retry", "auxiliary", "compaction", "loop")
-ROWS = {name: it for name, it in layers.compose([layers.BUNDLES / "base.toml"]).items() if name in _KEPT}
+ROWS = {name: Row(**it) for name, it in layers.bundle("base").items() if name in _KEPT}
 TOKEN_LIMIT = 6000
 ROWS["auxiliary"] = attrs.evolve(ROWS["auxiliary"], config={"concurrent_calls": 2, "total_tokens": TOKEN_LIMIT})
 ROWS["loop"] = attrs.evolve(ROWS["loop"], config={"idle_s": 0.02, "grace_s": 0.01})

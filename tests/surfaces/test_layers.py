@@ -7,7 +7,7 @@ from callboard.surfaces import layers
 def compose(tmp_path, *texts):
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return layers.compose(layers.files(["base"], tmp_path, [tmp_path / f"{n}.toml" for n in range(len(texts))]))
+    return layers.Composition(tmp_path, "base", patches=tuple(tmp_path / f"{n}.toml" for n in range(len(texts)))).rows()
 
 
 def test_layers_merge_by_key_unless_they_replace(tmp_path):

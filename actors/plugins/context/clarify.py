@@ -17,8 +17,9 @@ from callboard.actors.seams.auxiliary import (
     Resolved,
     explain,
 )
+from callboard.actors.seams.models import Models
 from callboard.storage.codec import parse_json
-from callboard.supervisor.compose import plugin
+from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.refusal import Refused
 
 SYSTEM = """
@@ -57,15 +58,22 @@ class Clarifying:
         answers = "".join(f"\n\n<question>{it.question}</question>\n<answer>{it.answer}</answer>" for it in rounds)
         if not draft.strip() or len(draft) + len(answers) > LONGEST:
             raise Refused("invalid", f"Clarify needs a draft, of at most {LONGEST:,} characters with its answers.")
-        cwd, story = await self._sessions.attend(session, _recent)
+        refusals: list[Refused] = []
 
         async def prepare(resolved: Resolved) -> Question:
+            try:
+                cwd, story = await self._sessions.attend(session, _recent)
+            except Refused as refusal:
+                refusals.append(refusal)
+                raise
             recent = story[-min(CONTEXT, resolved.context_window) :]
             text = f'<conversation folder="{cwd}">\n{recent}\n</conversation>\n\n<draft>\n{draft}\n</draft>{answers}'
             return question(SYSTEM, text, min(OUTPUT, resolved.model.max_tokens or OUTPUT))
 
         call = call or f"clarify-{secrets.token_hex(8)}"
         outcome = await self._auxiliary.run(call, session, "clarify", ModelConfig(self._config.model), prepare)
+        if refusals or (outcome.failure and outcome.failure.code == "NO_SESSION"):
+            raise refusals[0] if refusals else Refused("not_found", f"There is no session {session!r}.")
         if outcome.replayed:
             raise Refused("invalid", f"The call {call} has been made, and its answer was not kept. Use a new id.")
         if outcome.failure:
@@ -87,5 +95,6 @@ def _read(call: str, output: str) -> Clarification:
 
 
 @plugin
-async def clarify(config: Config, sessions: Sessions, auxiliary: Auxiliary) -> Clarifier:
+async def clarify(config: Config, tree: Tree, models: Models, sessions: Sessions, auxiliary: Auxiliary) -> Clarifier:
+    tree.check(lambda: models.require(config.model))
     return Clarifying(config, sessions, auxiliary)

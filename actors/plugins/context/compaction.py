@@ -26,7 +26,7 @@ from callboard.actors.seams.agent import (
 from callboard.actors.seams.auxiliary import Auxiliary, Compaction, Compactor, explain
 from callboard.actors.seams.models import Models
 from callboard.actors.state import State
-from callboard.storage.events import Compacted, ModelChoice, Problem, Pruning, ToolResult, UserMessage
+from callboard.storage.events import AssistantMessage, Compacted, ModelChoice, Problem, Pruning, ToolResult, UserMessage
 from callboard.storage.ledger import CallFailure
 from callboard.storage.transcript import Message, Transcript, pruned, weight
 from callboard.supervisor.compose import Tree, plugin
@@ -65,12 +65,16 @@ class Memory:
     """The size at which compacting under pressure last failed. It is not tried again at every step."""
 
 
-def cut_for(transcript: Transcript, keep: float, spare_prompt: bool) -> int:
-    """How many messages are old. A call stays with its results, and with `spare_prompt` so does a new prompt."""
+def cut_for(transcript: Transcript, keep: float, unseen: float = 0) -> int:
+    """How many messages are old. A call stays with its results.
+
+    What the model has not seen yet is not old: a new prompt, or the latest results if they weigh under `unseen`.
+    """
     messages = transcript.messages
-    latest = len(messages)
-    if messages and (transcript.owed or (spare_prompt and isinstance(messages[-1], UserMessage))):
-        latest = max(at for at, it in enumerate(messages) if not isinstance(it, ToolResult))
+    latest = max((at for at, it in enumerate(messages) if not isinstance(it, ToolResult)), default=0)
+    size = sum(map(weight, messages[latest:])) if messages and isinstance(messages[-1], ToolResult) else 0
+    if not (transcript.owed or (size < unseen and messages and not isinstance(messages[-1], AssistantMessage))):
+        latest = len(messages)
     cut, kept = latest, 0
     for at in reversed(range(1, len(messages))):
         if (kept := kept + weight(messages[at])) > keep:
@@ -105,13 +109,13 @@ class Compacting:
         agent, memory = step.agent, self._memories.get(step.agent)
         if (model := self._model(agent)) is None:
             return verdict
-        window = model.context_window
+        window, prompted = model.context_window, any(it.origin == "user" for it in verdict.messages)
         limit = self._config.pressure * (window - min(model.max_tokens or 0, window // 4))
         limit -= sum(map(weight, verdict.messages))
         if agent.transcript.tokens > limit or (memory and memory.lock.locked()):
             async with (memory := self._memory(agent)).lock:
                 if agent.transcript.tokens > max(limit, memory.failed_at + window / 20 * bool(memory.failed_at)):
-                    failure = await self._shrink(agent, "pressure", window, enough=0.75 * limit)
+                    failure = await self._shrink(agent, "pressure", window, 0.75 * limit, not prompted)
                     memory.failed_at = agent.transcript.tokens if failure else 0
                     if failure:  # the step may still fit. If it does not, its error says why.
                         logger.warning("Session %s was not compacted: %s", agent.summary.session, explain(failure))
@@ -141,12 +145,14 @@ class Compacting:
 
         return await self._tree[Sessions].attend(session, work)
 
-    async def _shrink(self, agent: Agent, trigger: Trigger, window: int, enough: float) -> CallFailure | None:
+    async def _shrink(
+        self, agent: Agent, trigger: Trigger, window: int, enough: float, quote: bool = True
+    ) -> CallFailure | None:
         """Prune if that gets it down to `enough` tokens, and otherwise summarise."""
         transcript, asked = agent.transcript, trigger == "request"
         whole, generation = sum(map(weight, transcript.messages)), transcript.generation
         keep = min(self._config.keep * min(window, whole), KEPT_ON_REQUEST) if asked else self._config.keep * window
-        cut = cut_for(transcript, keep, spare_prompt=trigger == "overflow")
+        cut = cut_for(transcript, keep, unseen=0 if asked else 0.6 * window)
         old, summary = transcript.messages[:cut], None
         if not old:
             return None
@@ -155,10 +161,11 @@ class Compacting:
         if not saved or transcript.tokens - saved > enough:
             if trigger == "pressure" and size < window / 20:  # the pressure comes from what cannot be compacted
                 return None
-            notes = await self._summariser.summarise(agent.summary.session, narrate(old), self._summary_window(window))
+            room, desperate = self._summary_window(window), trigger == "overflow"
+            notes = await self._summariser.summarise(agent.summary.session, narrate(old), room, desperate)
             if isinstance(notes, CallFailure):
                 return notes
-            summary = _replacement(notes, old, transcript.messages[cut:])
+            summary = _replacement(notes, old if quote else [], transcript.messages[cut:])
             if not asked and weight(UserMessage(summary)) > 0.9 * size:
                 return CallFailure("error", "SUMMARY_NOT_SMALLER")
         if asked:
@@ -184,6 +191,7 @@ class Compacting:
 @plugin
 async def compaction(config: Config, tree: Tree, hooks: Hooks, models: Models, auxiliary: Auxiliary) -> Compactor:
     service = Compacting(config, tree, models, auxiliary)
+    tree.check(lambda: models.require(config.model))
     hooks.on(PRE_STEP)(service.before_step)
     hooks.on(REQUEST_ERROR)(service.after_error)
     return service

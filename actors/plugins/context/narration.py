@@ -8,10 +8,12 @@ from callboard.storage.events import AssistantMessage, Pruning, ToolResult, Usag
 from callboard.storage.transcript import Message, pruned, weight
 
 _ARGUMENTS = 2000
+_STANDING = ("instructions", "skills")
+"""These are no part of what happened, and come back by themselves after a summary."""
 
 
 def narrate(messages: Iterable[Message]) -> str:
-    return "\n\n".join(filter(None, map(_tell, messages)))
+    return "\n\n".join(filter(None, (_tell(it) for it in messages if getattr(it, "origin", "") not in _STANDING)))
 
 
 def _tell(message: Message) -> str:

@@ -34,10 +34,14 @@ class Summariser:
     model: str | None
     retry_s: tuple[float, ...]
 
-    async def summarise(self, session: str, story: str, window: int) -> str | CallFailure:
-        """The window is a guess. Each time the server says that a piece is too long, pieces are halved."""
+    async def summarise(self, session: str, story: str, window: int, desperate: bool) -> str | CallFailure:
+        """The window is a guess. Each time the server says that a piece is too long, pieces are halved.
+
+        Notes that the output limit cuts off are asked for again, with more room. Only the desperate take them then.
+        """
         rest, notes, pauses = story.encode(), "", iter(self.retry_s)
         size, output = 2 * window, min(MOST_OUTPUT, max(window // 8, 200))
+        terse = ""
         while rest:
             piece = rest[:size].decode(errors="ignore")
             text = (
@@ -45,7 +49,14 @@ class Summariser:
                 + f"<conversation>\n{piece}\n</conversation>"
             )
             call, model = f"compaction-{secrets.token_hex(8)}", ModelConfig(self.model, output)
-            outcome = await self.auxiliary.run(call, session, "compaction", model, question(SYSTEM, text, output))
+            outcome = await self.auxiliary.run(
+                call, session, "compaction", model, question(SYSTEM + terse, text, output)
+            )
+            if outcome.truncated and not terse:
+                terse, output = f"\nUse at most {output // 3} words.", 2 * output
+                continue
+            if outcome.truncated and not desperate:
+                return CallFailure("error", "SUMMARY_TRUNCATED")
             if written := (outcome.output or "").strip():
                 rest, notes = rest[len(piece.encode()) :], written
                 continue

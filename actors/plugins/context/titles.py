@@ -9,10 +9,11 @@ import trio
 from callboard.actors.plugins.context.narration import narrate, question
 from callboard.actors.seams.agent import STATUS, Agent, Sessions
 from callboard.actors.seams.auxiliary import Auxiliary, ModelConfig
+from callboard.actors.seams.models import Models
 from callboard.storage.events import Title, ToolResult
 from callboard.storage.rows import Summary
 from callboard.supervisor.cell import Cell
-from callboard.supervisor.compose import plugin
+from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 
@@ -40,7 +41,10 @@ async def _opening(agent: Agent) -> str:
 
 
 @plugin
-async def titles(cell: Cell, config: Config, hooks: Hooks, sessions: Sessions, auxiliary: Auxiliary) -> None:
+async def titles(
+    cell: Cell, config: Config, tree: Tree, models: Models, hooks: Hooks, sessions: Sessions, auxiliary: Auxiliary
+) -> None:
+    tree.check(lambda: models.require(config.model))
     writing: dict[str, Cell] = {}
 
     async def write(session: str) -> None:

@@ -35,17 +35,27 @@ class Config:
     name: str | None = None
     """Makes this row a gateway: a provider of its own, with its own NAME_API_KEY and NAME_BASE_URL."""
     base_url: str | None = None
+    """Wins over the variable."""
     key_variable: str | None = None
+    """The variable that holds the key."""
     model: str | None = None
     """The model to use if this provider is chosen by default."""
     max_tokens: int | None = None
+    """The output cap; the server's by default, where it has one."""
     effort: str | None = None
+    """How hard to reason, in the vendor's words. `none` turns it off, or to `low` on models that always think."""
     images: bool | None = None
+    """Whether the model takes images; by its name by default. If not, a note stands in for them."""
     context_window: int | None = None
+    """In tokens; by the model's name, else 128,000. `CALLBOARD_CONTEXT_WINDOW` wins over it."""
     connect_timeout_s: float = 15.0
+    """For the connection and its TLS handshake."""
     idle_timeout_s: float = 300.0
+    """The longest silence. Keep-alive comments count as progress, and there is no overall deadline."""
     headers: dict[str, str] = attrs.Factory(dict)
+    """Added to each request."""
     extra_body: Json = attrs.Factory(dict)
+    """Fields laid over each request's body. They are not logged."""
 
     def __attrs_post_init__(self) -> None:
         if self.name is not None and not re.fullmatch(r"[\w.-]+", self.name, re.ASCII):

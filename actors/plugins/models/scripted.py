@@ -5,7 +5,7 @@ import re
 import attrs
 import trio
 
-from callboard.actors.seams.models import Emitter, Failure, Link, Models, RawCall, Reply
+from callboard.actors.seams.models import Emitter, Failure, Link, Models, Provider, RawCall, Reply
 from callboard.storage.codec import dumps
 from callboard.storage.events import AssistantMessage, Chunk, Json, ModelChoice
 from callboard.storage.transcript import Request
@@ -20,30 +20,23 @@ class Line:
 
 
 @attrs.frozen
-class Script:
+class Script(Provider):
     lines: list[Line]
     word_s: float = 0
+    aside: str = ""
+    """The answer to auxiliary calls."""
 
     def choose(self, name: str) -> ModelChoice:
         return ModelChoice("scripted", name)
 
-    def offer(self) -> None:
-        return None
-
-    def problem(self) -> None:
-        return None
-
     def connect(self) -> Link:
         return self
 
-    def encode(self, request: Request, replay: Json | None) -> bytes:
-        return dumps(request)
-
     async def stream(self, request: Request, emit: Emitter) -> Reply | Failure:
         position = sum(isinstance(message, AssistantMessage) for message in request.messages)
-        if position >= len(self.lines):
+        if request.tools and position >= len(self.lines):
             return Failure("BAD_REQUEST", "The script has ended.")
-        line = self.lines[position]
+        line = self.lines[position] if request.tools else Line(self.aside)
         for word in re.findall(r"\S+\s*", line.text):
             await emit(Chunk("text", word))
             await trio.sleep(self.word_s)

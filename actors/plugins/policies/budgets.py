@@ -20,6 +20,7 @@ from callboard.supervisor.refusal import Refused
 @attrs.frozen
 class Budget:
     steps: int | None = attrs.field(default=None, validator=optional(gt(0)))
+    """Model requests, not counting retries."""
     tokens: int | None = attrs.field(default=None, validator=optional(gt(0)))
     """All four buckets of the loop's own calls. It is checked between steps, so one step can overshoot it."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))

@@ -23,7 +23,9 @@ from callboard.supervisor.refusal import Refused
 @attrs.frozen
 class Config:
     deny: list[str] = attrs.Factory(list)
+    """Rules for calls that never run."""
     ask: list[str] = attrs.Factory(list)
+    """Rules for calls that always need approval."""
     allow: list[str] = attrs.Factory(list)
     """Calls that need no approval, even to leave the sandbox."""
 
@@ -46,7 +48,7 @@ class Remembered:
 async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, config: Config) -> None:
     deny, ask, allow = ([Rule.parse(text) for text in texts] for texts in (config.deny, config.ask, config.allow))
 
-    @tree.at_boot
+    @tree.check
     def check_names() -> None:
         for rule in (*deny, *ask, *allow):
             name = rule.text.partition("(")[0].strip()

@@ -1,13 +1,13 @@
 """Noticing a model that goes round in circles: it is reminded, and then its turn is stopped."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+import zlib
+from typing import ClassVar
 
 import attrs
 
 from callboard.actors.seams.agent import PRE_STEP, PreStep, Reject
-from callboard.storage.events import AssistantMessage, ToolResult, UserMessage
-from callboard.storage.transcript import Message
+from callboard.storage.codec import dumps
+from callboard.storage.events import Event, StepEnd, ToolCall, ToolResult, TurnStart, UserMessage
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks, Next
 
@@ -22,44 +22,62 @@ REMINDER = (
 @attrs.frozen
 class Config:
     remind_at: tuple[int, ...] = (3, 5)
+    """Steps in a row, with the same calls and the same results, at which the model is reminded."""
     stop_at: int = 8
-    """Steps in a row with the same calls and the same results."""
+    """The same, for stopping the turn."""
     polling: int = attrs.field(default=6, validator=attrs.validators.ge(1))
     """When the results differ it may be progress, so both take this many times as long."""
 
 
-def _steps_backward(messages: Sequence[Message]) -> Iterator[tuple[object, object]]:
-    results: list[str] = []
-    for message in reversed(messages):
-        if isinstance(message, ToolResult):
-            results.append(message.text)
-        elif isinstance(message, AssistantMessage) and message.tool_calls:
-            yield [(it.name, it.arguments) for it in message.tool_calls], results
-            results = []
-        elif not isinstance(message, UserMessage) or message.origin == "user":
-            return
+@attrs.define
+class Streak:
+    step: int = 0
+    """A checksum of the step in hand."""
+    before: list[int] = attrs.Factory(list)
+    count: int = 0
+
+    def add(self, data: bytes) -> None:
+        self.step = zlib.crc32(data, self.step)
+
+    def close(self) -> None:
+        self.count = self.count + 1 if self.step and self.step in self.before else 1
+        self.before, self.step = [*self.before, self.step][-CYCLE:], 0
 
 
-def _streak(steps: Iterator[object], most: int) -> int:
-    seen, count = list(itertools.islice(steps, CYCLE)), 1
-    while seen and count < most:
-        latest, *seen = *seen, *itertools.islice(steps, 1)
-        if latest not in seen:
-            break
-        count += 1
-    return count
+@attrs.define
+class Streaks:
+    """From the events, since compaction rewrites the transcript."""
+
+    reads: ClassVar = (TurnStart, UserMessage, ToolCall, ToolResult, StepEnd)
+    calls: Streak = attrs.Factory(Streak)
+    whole: Streak = attrs.Factory(Streak)
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case TurnStart() | UserMessage(origin="user"):
+                self.calls, self.whole = Streak(), Streak()
+            case ToolCall():
+                for streak in (self.calls, self.whole):
+                    streak.add(dumps([event.name, event.arguments]))
+            case ToolResult():
+                self.whole.add(event.text.encode())
+            case StepEnd():
+                self.calls.close()
+                self.whole.close()
 
 
 @plugin
 async def repeats(config: Config, hooks: Hooks) -> None:
     @hooks.on(PRE_STEP)
     async def check(step: PreStep, next: Next[PreStep, PreStep | Reject]) -> PreStep | Reject:
-        turn, messages = step.agent.state.turn, step.agent.transcript.messages
+        turn = step.agent.state.turn
         if not (turn and turn.owed) or any(it.origin == "user" for it in step.messages):
             return await next(step)
-        calls = _streak((it[0] for it in _steps_backward(messages)), min(turn.steps, config.stop_at * config.polling))
-        whole = _streak(_steps_backward(messages), calls) if calls > 1 else 1
-        for count, scale, how in ((whole, 1, ", with the same results"), (calls, config.polling, "")):
+        seen = step.agent.view(Streaks)
+        for count, scale, how in (
+            (seen.whole.count, 1, ", with the same results"),
+            (seen.calls.count, config.polling, ""),
+        ):
             if count >= config.stop_at * scale:
                 return Reject(f"The model made the same calls {count} times in a row{how}.", "budget", "REPEATED_CALLS")
             if count / scale in config.remind_at:

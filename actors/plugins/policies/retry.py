@@ -18,7 +18,9 @@ class Config:
     patience_s: float = attrs.field(default=3600, validator=ge(0))
     """The most that one step spends backing off. Waits that a server asks for are not counted."""
     first_delay_s: float = attrs.field(default=0.5, validator=gt(0))
+    """The first pause, which doubles each time."""
     max_delay_s: float = attrs.field(default=60, validator=gt(0))
+    """The longest pause."""
     max_retry_after_s: float = attrs.field(default=6 * 3600, validator=ge(0))
     """The most that one step waits, in all, because a server asked it to."""
     paid_attempts: int = 5

@@ -39,6 +39,7 @@ WRITE_S = 60
 @attrs.frozen
 class Config:
     sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
+    """`auto` is bubblewrap where it works, else Landlock."""
     network: bool = False
     """Whether sandboxed commands may use the network."""
     writable: list[str] = attrs.Factory(list)

@@ -133,7 +133,7 @@ async def test_the_world_mends_itself_when_its_own_processes_are_killed(trial):
         with pytest.raises(WorldError, match="died"):
             await it.run(stubborn_tree(mark := marker()).replace("wait", "sleep 0.1; kill -9 $PPID; wait"))
         await soon(lambda: not sleepers(mark))
-        assert await it.ok("kill -STOP $PPID; echo on") == "on\n"
+        assert await it.ok("kill -STOP $PPID; kill -IO $PPID; echo on") == "on\n"
         for pid in (family := descendants(os.getpid())):
             os.kill(pid, signal.SIGKILL)
         await soon(lambda: not any(map(alive, family)))

@@ -10,6 +10,7 @@ import fcntl
 import json
 import os
 import select
+import signal
 import socket
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -32,6 +33,7 @@ _WRITES: dict[str, Callable[..., object]] = {"write": writing.write, "edit": wri
 def serve(line: socket.socket, machine: Machine) -> None:
     family.adopt_orphans()
     fcntl.fcntl(line, fcntl.F_SETOWN, os.getpid())
+    signal.signal(signal.SIGIO, lambda *_: _exit_if_closed(line))
 
     outbox = Outbox(line)
     with contextlib.suppress(ConnectionError):
@@ -71,14 +73,20 @@ def _perform(line: socket.socket, machine: Machine, outbox: Outbox, op: str, pla
         return _READS[op](access, **args)
 
 
+def _exit_if_closed(line: socket.socket) -> None:
+    """The signal alone proves nothing: that for the request's own arrival can come late."""
+    (poll := select.poll()).register(line, select.POLLRDHUP)
+    if poll.poll(0):
+        os._exit(0)
+
+
 @contextlib.contextmanager
 def _dying_with(line: socket.socket) -> Iterator[None]:
-    """Have the kernel end this process with SIGIO if the socket closes, even in the middle of a regex."""
+    """Have the kernel interrupt this process if the socket closes, even in the middle of a regex."""
     flags = fcntl.fcntl(line, fcntl.F_GETFL)
     fcntl.fcntl(line, fcntl.F_SETFL, flags | os.O_ASYNC)
     try:
-        if select.select([line], [], [], 0)[0]:
-            raise Refusal("Cancelled.")
+        _exit_if_closed(line)
         yield
     finally:
         fcntl.fcntl(line, fcntl.F_SETFL, flags)

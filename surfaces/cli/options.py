@@ -1,0 +1,20 @@
+"""From the options that most commands share to a composition."""
+
+import argparse
+import os
+
+from callboard.storage.events import Json
+from callboard.surfaces.home import find_home
+from callboard.surfaces.layers import Composition
+
+
+def composition_of(args: argparse.Namespace, usual: str, last: Json | None = None) -> Composition:
+    patches = tuple(path.absolute() for path in args.patch)
+    return Composition(find_home(os.environ), args.profile or usual, usual, patches, last or {})
+
+
+def print_config(composition: Composition) -> int:
+    from callboard.surfaces.dump import dump
+
+    print("\n".join(dump(composition)), end="")
+    return 0

@@ -1,0 +1,52 @@
+"""The final configuration as TOML, with the layer that set each value and without secrets."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tomlkit
+
+from callboard.storage.codec import converter
+from callboard.storage.events import Json
+from callboard.supervisor.rows import Placed
+from callboard.surfaces.layers import Composition
+from callboard.surfaces.runtime import plan
+
+HIDDEN = "[hidden]"
+_SECRET = re.compile(r"key(?!_variable)|secret|token|passw|credential|auth|cookie|webhook|dsn|headers\.|env\.", re.I)
+_IN_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[^\s#]+|(?<=/)[\w-]{20,}")
+
+
+def dump(composition: Composition) -> Iterator[str]:
+    planned = plan(composition)
+    for name, row in composition.rows().items():
+        origins = row.origins if isinstance(row, Placed) else {}
+        defaults = converter.unstructure(planned[name].config) if name in planned else None
+        values = {"plugin": row.plugin, "disabled": row.disabled, "restart": row.restart}
+        yield f"[rows.{tomlkit.key(name).as_string()}]"
+        for path, value in (*_leaves(values), *_leaves({"config": defaults or row.config or None})):
+            layer = origins.get(dotted := ".".join(path))
+            if layer or path[0] == "config":
+                shown = tomlkit.array()  # in which tables are written inline
+                shown.append(_hidden(dotted, value) if path[0] == "config" else value)
+                key = tomlkit.key(list(path)).as_string()
+                yield f"{key} = {shown.as_string()[1:-1]}  # {' '.join((layer or 'default').splitlines())}"
+        yield ""
+
+
+def _leaves(table: Json, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, (*above, key))
+        elif value is not None:
+            yield (*above, key), value
+
+
+def _hidden(key: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _hidden(f"{key}.{name}", item) for name, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_hidden(key, item) for item in value]
+    if isinstance(value, str):
+        return HIDDEN if _SECRET.search(key) else _IN_A_URL.sub(HIDDEN, value) if "://" in value else value
+    return value
