@@ -40,8 +40,7 @@ async def _read(program: Program, deliver: MemoryObjectSendStream[SessionMessage
         if b"\n" not in data:
             continue
         *lines, buffer = buffer.split(b"\n")
-        for line in lines:
-            # Servers print banners and logs among their messages.
+        for line in (it for it in lines if b"{" in it):  # servers print banners and logs among their messages
             with contextlib.suppress(ValueError, anyio.BrokenResourceError):
                 message = types.jsonrpc_message_adapter.validate_python(parse_json(bytes(line)), by_name=False)
                 await deliver.send(SessionMessage(message))
