@@ -56,6 +56,8 @@ class Cell:
         """Of a row among the rows. It orders listeners, whichever started first."""
         self.restarts = 0
         self.mailbox: Sized | None = None
+        self.starting = False
+        """For a cell to set while it does not know yet whether it works. `doctor` waits for it."""
         self.note = ""
         """What `callboard status` and `doctor` say of it: set it while something is wrong."""
         self.state: Literal["waiting", "running", "stopping", "stopped", "failed"] = "waiting"

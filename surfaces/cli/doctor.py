@@ -16,8 +16,7 @@ from callboard.surfaces.health import nodes
 from callboard.surfaces.progress import inert
 from callboard.surfaces.runtime import open_runtime, plan
 
-STARTING, STARTING_S = "Starting", 15
-"""A cell whose note begins so is waited for, this long."""
+STARTING_S = 15
 
 
 def main(args: argparse.Namespace) -> int:
@@ -51,8 +50,10 @@ async def _examine(args: argparse.Namespace) -> int:
 
 async def _plugins(tree: Tree) -> int:
     with trio.move_on_after(STARTING_S):
-        while any(it.note.startswith(STARTING) for it in nodes(tree)):
+        while any(it.state == "waiting" or it.starting for it in tree.root.walk()):
             await trio.sleep(0.05)
+    for cell in tree.root.walk():
+        cell.note = cell.note or f"It has not started in {STARTING_S} s." * cell.starting
     troubled = [it for it in nodes(tree) if it.note]
     for it in troubled:
         _say("FAILED", f"{it.path.partition('/')[2]}: {inert(it.note)}")

@@ -276,3 +276,15 @@ def test_status_and_metrics_show_the_live_daemon(home, server):
     )
     home.stop()
     assert "No daemon is serving" in home.run("status").stderr
+
+
+def test_the_doctor_names_an_mcp_server_that_is_down_and_trust_shows_what_it_trusts(home):
+    servers = json.dumps({"mcpServers": {"broken": {"command": "sh", "args": ["-c", "echo no licence é >&2; exit 1"]}}})
+    (home.workspace / ".mcp.json").write_text(servers)
+    assert (
+        "broken: sh -c" in home.run("trust", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}).stdout
+    )
+    assert home.run("doctor").returncode == 0
+    (home.path / "mcp.json").write_text(servers)
+    done = home.run("doctor")
+    assert (done.returncode, "mcp/servers/broken" in done.stdout, "no licence" in done.stdout) == (1, True, True), done

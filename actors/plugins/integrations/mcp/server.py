@@ -31,6 +31,7 @@ _positive = attrs.validators.gt(0)
 @attrs.frozen
 class Config:
     call_timeout_s: float = attrs.field(default=60, validator=_positive)
+    """For one tool call."""
     connect_timeout_s: float = attrs.field(default=60, validator=_positive)
     """For starting a server and for each listing of its tools."""
     first_wait_s: float = attrs.field(default=5, validator=attrs.validators.ge(0))
@@ -56,12 +57,13 @@ class Server:
 
     async def run(self, cell: Cell) -> None:
         def on_tools(listed: tuple[Listed, ...]) -> None:
-            cell.note = ""
+            cell.note, cell.starting = "", False
             if listed != self._listed:  # the same in another order of keys would only empty the provider's cache
                 self._offer(listed)
                 self._memory.save(listed)
             self._changed.notify()
 
+        cell.starting = True
         module = await trio.to_thread.run_sync(
             importlib.import_module, f"{__package__}.connection", abandon_on_cancel=True
         )
@@ -77,7 +79,7 @@ class Server:
                 logger.warning("The MCP server %r is down, and will be tried again. %s", self.name, self._why)
                 if trio.current_time() - began > LONGEST_DELAY_S:  # one that dies soon after each start backs off too
                     delay = FIRST_DELAY_S
-            cell.note = f"Down. {self._why}"
+            cell.note, cell.starting = f"Down. {self._why}", False
             with trio.move_on_after(delay) as self._pause:
                 await trio.sleep_forever()
             delay = min(2 * delay, LONGEST_DELAY_S)
