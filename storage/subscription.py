@@ -57,7 +57,7 @@ async def subscribe(log: Log, name: str, deliver: Deliver) -> None:
                 await trio.sleep(pause := min(2 * pause, LONGEST_PAUSE_S))
             if not moved:
                 with trio.move_on_after(OTHERS_S):
-                    await wake.until(lambda: moved)
+                    await wake.until(moved.__len__)
                 await trio.sleep(GATHER_S)
 
 
