@@ -11,7 +11,6 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
     async def accept(step: PreStep) -> PreStep:
         return step
 
-    await stage.services.tree.settled()
     offered = tuple(UserMessage(it.text, it.input, it.images, it.origin) for it in inputs)
     verdict = await stage.services.hooks.waterfall(PRE_STEP, PreStep(stage.agent, offered), accept)
     taken = tuple(it.input for it in inputs)
@@ -35,6 +34,5 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
 
 async def finish_turn(stage: Stage) -> Report:
     await stage.journal.flushed()
-    await stage.services.tree.settled()
     await stage.services.hooks.serial(TURN_STOPPING, stage.agent)
     return lambda state: settle(state, "completed") if decide(state, stage.services.owner) == Finish() else []

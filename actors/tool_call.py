@@ -97,7 +97,6 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     # If a cancel comes now, the model must still hear that the call happened, but not what no listener has cleared.
     withheld = Result("It finished just as it was cancelled. Its output is lost.", result.status)
     current_cell().result = _reporting(pending, withheld)
-    await services.tree.settled()
     return _clipped(await services.hooks.waterfall(POST_EXECUTE, Finished(call, result), accept))
 
 

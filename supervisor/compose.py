@@ -23,6 +23,8 @@ logger = logging.getLogger("callboard")
 T = TypeVar("T")
 SLOW_S = 5
 """How long a row may take to start before it is named. In a reload, it has then failed."""
+PROBATION_S = 60
+"""A reload is also undone if one of its rows uses up its restarts within this time."""
 
 
 class Tree:
@@ -33,11 +35,15 @@ class Tree:
     def __init__(self, structure: Structure, given: tuple[object, ...]) -> None:
         self.planned: dict[str, Planned] = {}
         self._structure = structure
-        self._given = {type(service): service for service in (self, Hooks(), *given)}
+        self._given = {type(service): service for service in (self, Hooks(self.settled), *given)}
         self._cells: dict[str, Cell] = {}
         self._unready: set[str] = set()
         self._changing, self._changed = True, Signal()
         self._failures: dict[str, Refused] = {}
+        self.problem: Refused | None = None
+        """Why the rows are not the ones that were last asked for."""
+        self._new: list[str] = []
+        self._fallback: tuple[float, dict[str, Planned]] = (0, {})
         self._checks: list[Callable[[], None]] = []
 
     def __getitem__(self, key: Callable[..., T]) -> T:
@@ -61,19 +67,23 @@ class Tree:
         await self.settled()
         before, self._changing = self.planned, True
         changed = [name for name in planned | before if planned.get(name) != before.get(name)]
-        problems: list[Refused] = []
+        self._new, self._fallback, self.problem = changed, (trio.current_time() + PROBATION_S, before), None
 
-        async def change(_: Cell) -> None:
+        async def change(cell: Cell) -> None:
             try:
                 await self._become(planned, SLOW_S)
             except Refused as problem:
-                problems.append(problem)
-                await self._become(before, math.inf)
+                self.problem = problem
+                await self._go_back(cell)
 
         await self.root.spawn("reconcile", change).ended.wait()  # not in the caller, whose row may be among them
-        if problems:
-            raise problems[0]
+        if self.problem:
+            raise self.problem
         return changed
+
+    async def _go_back(self, _: Cell) -> None:
+        self._new = []
+        await self._become(self._fallback[1], math.inf)
 
     async def _become(self, planned: dict[str, Planned], patience: float) -> None:
         for name, cell in reversed(list(self._cells.items())):
@@ -115,8 +125,8 @@ class Tree:
             }
             try:
                 service = await found.setup(**arguments)
-            except Exception as error:
-                if not (self._changing and (needed or isinstance(error, Refused))):
+            except (Exception, SystemExit) as error:
+                if not (self._changing and (needed or name in self._new or isinstance(error, Refused))):
                     raise
                 self._failures[name] = error if isinstance(error, Refused) else _failure(name, error)
                 self._changed.notify()
@@ -131,10 +141,15 @@ class Tree:
 
         def ended(cell: Cell) -> None:
             del self._cells[name]
-            if cell.error and needed and not cell.cancelled:
+            if cell.error and not cell.cancelled and name in self._new and trio.current_time() < self._fallback[0]:
+                self._failures[name] = self.problem = _failure(name, cell.error)
+                if not self._changing:
+                    self._changing = True
+                    self.root.spawn("reconcile", self._go_back)
+            elif cell.error and needed and not cell.cancelled:
                 self.root.crash(_failure(name, cell.error))
                 return
-            if cell.error:
+            elif cell.error:
                 logger.error("Going on without row %r", name, exc_info=cell.error)
             if self.root.state == "running":
                 self._mark(name, ready=True)

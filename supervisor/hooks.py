@@ -46,7 +46,9 @@ _Listener = tuple[Cell, Callable[..., Any]]
 
 
 class Hooks:
-    def __init__(self) -> None:
+    def __init__(self, settled: Callable[[], Awaitable[None]]) -> None:
+        """`settled` returns once no listener is away for a restart."""
+        self._settled = settled
         self._listeners: dict[object, tuple[_Listener, ...]] = {}
 
     @overload
@@ -78,6 +80,7 @@ class Hooks:
                 logger.exception("%s failed at %s", cell.path, hook.name)
 
     async def serial(self, hook: Serial[T], value: T) -> None:
+        await self._settled()
         for cell, listener in self._listeners.get(hook, ()):
             try:
                 await listener(value)
@@ -85,6 +88,7 @@ class Hooks:
                 logger.exception("%s failed at %s", cell.path, hook.name)
 
     async def waterfall(self, hook: Waterfall[T, R], value: T, last: Next[T, R]) -> R:
+        await self._settled()
         return await _descend(hook, self._listeners.get(hook, ()), value, last)
 
 

@@ -93,6 +93,8 @@ def _load(name: str, row: Row, structure: Structure) -> Planned:
         raise refusal(name, row, f"cannot load the plugin {row.plugin!r}: {error}{hint}") from error
     if not isinstance(found, Plugin):
         raise refusal(name, row, f"the plugin {row.plugin!r} is not a function marked @plugin.")
+    if odd := [key for key in found.needs if not isinstance(key, type)]:
+        raise refusal(name, row, f"the plugin asks for {odd[0]}, but a service is named by one class.")
     if "config" not in found.parameters:
         if row.config:
             raise refusal(name, row, f"it takes no configuration, and was given {', '.join(row.config)}.")

@@ -13,8 +13,10 @@ from callboard.surfaces.layers import Composition
 from callboard.surfaces.runtime import plan
 
 HIDDEN = "[hidden]"
-_SECRET = re.compile(r"key(?!_variable)|secret|token|passw|credential|auth|cookie|webhook|dsn|headers\.|env\.", re.I)
-_IN_A_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[^\s#]+|(?<=/)[\w-]{20,}")
+_NAMES = r"key(?!_variable|word)|secret|token|passw|credential|auth|bearer|cookie|webhook|dsn"
+_SECRET = re.compile(rf"{_NAMES}|headers\.|env\.", re.I)
+_IN_A_URL = re.compile(r"(?<=://)\S+(?=@)|(?<=\?)[^\s#]+|(?<=/)[\w-]{20,}")
+_IN_TEXT = re.compile(rf"((?:{_NAMES})\w*\s*[=:]\s*|bearer\s+)\S+|\b()(?:sk|gh[a-z]|xox[a-z])[-_][\w-]{{12,}}", re.I)
 
 
 def dump(composition: Composition) -> Iterator[str]:
@@ -46,7 +48,10 @@ def _hidden(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _hidden(f"{key}.{name}", item) for name, item in value.items() if item is not None}
     if isinstance(value, list | tuple):
-        return [_hidden(key, item) for item in value]
-    if isinstance(value, str):
-        return HIDDEN if _SECRET.search(key) else _IN_A_URL.sub(HIDDEN, value) if "://" in value else value
-    return value
+        flags = (it if isinstance(it, str) and it.startswith("-") else "" for it in ("", *value))
+        return [_hidden(f"{key}.{flag}", item) for flag, item in zip(flags, value, strict=False)]
+    if not isinstance(value, str):
+        return value
+    if _SECRET.search(key):
+        return HIDDEN
+    return _IN_TEXT.sub(lambda it: (it[1] or "") + HIDDEN, _IN_A_URL.sub(HIDDEN, value) if "://" in value else value)

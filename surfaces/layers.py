@@ -1,6 +1,7 @@
 """Configuration: bundles, a profile and patches, as layers of TOML that are merged into rows."""
 
 import importlib
+import os
 import re
 import sys
 import tomllib
@@ -17,6 +18,7 @@ from callboard.supervisor.rows import Placed, Plugin, Row
 
 BUNDLES = Path(__file__).with_name("bundles")
 ENTRY_POINTS = "callboard.bundles"
+_PROFILE = re.compile(r"\w[\w.-]*")
 PROFILES = {
     "base": ["base"],
     "headless": ["base", "headless"],
@@ -63,14 +65,18 @@ def read(path: Path) -> Json:
     return rows
 
 
+def own_profiles(home: Path) -> list[str]:
+    return sorted(path.stem for path in home.glob("profiles/*.toml") if _PROFILE.fullmatch(path.stem))
+
+
 def profile_file(home: Path, name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*", name):
+    if not _PROFILE.fullmatch(name):
         raise Refused("config", f"{name!r} is not a profile's name. For a file, use --patch.")
     return home / "profiles" / f"{name}.toml"
 
 
 def read_profile(path: Path) -> Profile:
-    data = _parse(path) if path.exists() else {}
+    data = _parse(path) if os.path.lexists(path) else {}
     try:
         return structure(data, Profile)
     except Refused as refusal:
@@ -140,6 +146,8 @@ class Composition:
                     merged.get(name, {}).pop("config", None)
                 if isinstance(patch.get("replace"), bool):
                     del patch["replace"]
+                if "plugin" in patch and patch["plugin"] != merged.get(name, {}).get("plugin"):
+                    merged.get(name, {}).pop("disabled", None)  # whoever names a plugin means it to run
                 merged[name] = _merge(merged.get(name), patch)
                 for key in _keys(patch):
                     origins.setdefault(name, {}).pop(key, None)
@@ -154,7 +162,7 @@ class Composition:
     def _layers(self) -> Iterator[tuple[str, Any]]:
         path, own, *patches = self.files()
         if self.profile not in PROFILES and not path.exists():
-            known = [*PROFILES, *(it.stem for it in path.parent.glob("*.toml"))]
+            known = [*PROFILES, *own_profiles(self.home)]
             raise Refused("config", f"There is no profile {self.profile!r}{nearest(self.profile, known)}, nor {path}.")
         profile = read_profile(path)
         added = [it for it in profile.plugins.values() if not it.removed]
@@ -170,13 +178,13 @@ class Composition:
             except Refused as refusal:
                 raise Refused("config", f"{path}: {refusal}") from None
         yield str(path), profile.rows
-        for patch in (*[own] * own.exists(), *patches):
+        for patch in (*[own] * os.path.lexists(own), *patches):
             yield str(patch), read(patch)
         yield "the command line", self.last
 
     def _rows_elsewhere(self) -> list[str]:
         names = [name for path in sorted(BUNDLES.glob("*.toml")) for name in read(path)]
-        for profile in map(read_profile, self.home.glob("profiles/*.toml")):
+        for profile in (read_profile(profile_file(self.home, it)) for it in own_profiles(self.home)):
             names += [name for name, row in profile.rows.items() if isinstance(row, dict) and "plugin" in row]
             names += [name for it in profile.plugins.values() for name in it.rows]
         return names

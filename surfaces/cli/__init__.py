@@ -104,6 +104,7 @@ def main() -> int:
     try:
         if sys.platform != "linux":
             raise Refused("config", f"Callboard runs on Linux, and this is {sys.platform}. Use a container or WSL 2.")
+        sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own command line, which loads click
         gc.disable()  # importing makes no garbage worth looking for
         module = importlib.import_module(f"{__name__}.{args.module}")
         gc.freeze()

@@ -49,11 +49,14 @@ async def _examine(args: argparse.Namespace) -> int:
 
 
 async def _plugins(tree: Tree) -> int:
+    if any(not it.row.plugin.startswith("callboard.") for it in tree.planned.values()):
+        await trio.sleep(0.5)  # for what their setups have started
     with trio.move_on_after(STARTING_S):
         while any(it.state == "waiting" or it.starting for it in tree.root.walk()):
             await trio.sleep(0.05)
     for cell in tree.root.walk():
         cell.note = cell.note or f"It has not started in {STARTING_S} s." * cell.starting
+        cell.note = cell.note or "It crashes. The error is above." * bool(cell.restarts)
     troubled = [it for it in nodes(tree) if it.note]
     for it in troubled:
         _say("FAILED", f"{it.path.partition('/')[2]}: {inert(it.note)}")

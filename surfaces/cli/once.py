@@ -13,7 +13,7 @@ from callboard.surfaces.cli.options import composition_of
 from callboard.surfaces.progress import inert
 from callboard.surfaces.runtime import open_runtime
 
-NOT_NEEDED = {name: {"disabled": True} for name in ("mcp", "audit", "tracing")}
+NOT_NEEDED = {name: {"disabled": True} for name in ("mcp", "audit-file", "tracing")}
 
 
 def once(act: Callable[[Tree, argparse.Namespace], Awaitable[None]], args: argparse.Namespace) -> int:

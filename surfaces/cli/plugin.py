@@ -21,7 +21,7 @@ from callboard.supervisor.rows import Plugin
 from callboard.surfaces import layers
 from callboard.surfaces.cli.once import put_json, put_table
 from callboard.surfaces.home import find_home, write_private
-from callboard.surfaces.layers import Added, Composition, profile_file, read_profile
+from callboard.surfaces.layers import Added, Composition, own_profiles, profile_file, read_profile
 from callboard.surfaces.runtime import plan
 
 USUAL = ("headless", "web")
@@ -30,7 +30,7 @@ USUAL = ("headless", "web")
 
 def main(args: argparse.Namespace) -> int:
     home = find_home(os.environ)
-    every = sorted(path.stem for path in home.glob("profiles/*.toml"))
+    every = own_profiles(home)
     present = [(profile, name, it) for profile in args.profile or every for name, it in _plugins(home, profile).items()]
     if args.action == "add":
         _add(home, args.source, args.profile or list(USUAL))
@@ -60,8 +60,11 @@ def _normal(name: str) -> str:
 
 
 def _add(home: Path, source: str, profiles: list[str]) -> None:
-    for profile in profiles:
-        _plugins(home, profile)  # one that cannot be read stops us before anything is installed
+    before = {profile: _plugins(home, profile) for profile in profiles}
+    known = [*layers.PROFILES, *own_profiles(home)]
+    if unknown := [it for it in profiles if it not in known]:
+        how = f"To make it, create {profile_file(home, unknown[0])}; it can be empty."
+        raise Refused("not_found", f"There is no profile {unknown[0]!r}{nearest(unknown[0], known)}. {how}")
     home.mkdir(0o700, parents=True, exist_ok=True)
     (folder := home / "plugins" / secrets.token_hex(6)).mkdir(parents=True)
     source = os.path.abspath(source) if os.path.exists(source) or source.endswith(".py") else source
@@ -72,19 +75,25 @@ def _add(home: Path, source: str, profiles: list[str]) -> None:
         if not bundles:
             raise Refused("invalid", f"{name} has no entry point in the group {layers.ENTRY_POINTS!r}.")
         rows = [row for it in bundles for row, patch in layers.bundle(it).items() if "plugin" in patch]
+        name = _normal(name).removeprefix("callboard-plugin-" if source.endswith(".py") else "")
+        for other, it in (pair for plugins in before.values() for pair in plugins.items()):
+            if other != name and (shared := {*rows} & {*it.rows}):
+                raise Refused("invalid", f"Its row {min(shared)!r} would replace that of the plugin {other}.")
     except BaseException:
         shutil.rmtree(folder)
         raise
     added = Added(re.sub(r"(?<=://)[^/]*:[^/]*@", "", source), str(site.relative_to(folder.parent)), bundles, rows)
-    name = _normal(name).removeprefix("callboard-plugin-" if source.endswith(".py") else "")
     for profile in profiles:
         _record(home, profile, name, added)
         (folder / "recorded").touch()
-        print(f"Added {name} to {profile}, with the rows {', '.join(rows)}.")
         try:
             plan(Composition(home, profile, "web"))
         except Refused as refusal:
+            if working := before[profile].get(name):
+                _record(home, profile, name, working)
+                raise Refused("config", f"{profile} keeps the version of {name} that it had. {refusal}") from None
             print(f"That profile will not start until this is put right: {refusal}", file=sys.stderr)
+        print(f"Added {name} to {profile}, with the rows {', '.join(rows)}.")
 
 
 def _install(source: str, folder: Path) -> tuple[str, Path]:
@@ -149,7 +158,7 @@ def _record(home: Path, profile: str, name: str, added: Added) -> None:
 
 
 def _sweep(home: Path) -> None:
-    profiles = (_plugins(home, path.stem) for path in home.glob("profiles/*.toml"))
+    profiles = (_plugins(home, it) for it in own_profiles(home))
     used = {Path(it.folder).parts[0] for plugins in profiles for it in plugins.values()}
     for folder in home.glob("plugins/*"):
         if folder.name not in used and re.fullmatch("[0-9a-f]{12}", folder.name) and _finished(folder):

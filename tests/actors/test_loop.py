@@ -10,12 +10,13 @@ import pytest
 from callboard.actors.seams import agent
 from callboard.actors.seams.agent import Prompt, Reject, Retry
 from callboard.actors.seams.models import Reply
+from callboard.api import Credentials, Models
 from callboard.storage.events import Chunk, UserMessage
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 from support.model_server import PROVIDERS, USAGE, Say
-from support.runtime import running, soon
+from support.runtime import row, running, soon
 
 GLOB = ("glob", {"pattern": "*"})
 
@@ -295,3 +296,19 @@ async def test_a_turn_in_each_of_a_thousand_folders_leaves_nothing_in_memory(tmp
                 gc.collect()
                 counts.append(len(gc.get_objects()))
     assert counts[1] - counts[0] < 2500  # the reader remembers the lineage of 1,024 sessions
+
+
+async def test_a_vault_that_holds_only_keys_does_not_lose_the_gateway_s_address(tmp_path, server):
+    class Vault:
+        def get(self, name):
+            return server.key if name == "DEEPSEEK_API_KEY" else None
+
+        def advice(self, name):
+            return "Ask the vault."
+
+    @plugin
+    async def vault() -> Credentials:
+        return Vault()
+
+    async with running(tmp_path, server, rows={"credentials": row(vault)}) as app:
+        assert str(app.tree[Models]["deepseek"]._locate().url).startswith(server.url)

@@ -17,7 +17,7 @@ from support.processes import eventually
 
 ACME = '''
 import attrs
-from callboard.api import AsPrompt, Commands, Environment, Event, Methods, Tools, event, plugin
+from callboard.api import AsPrompt, Cell, Commands, Environment, Event, Methods, Tools, event, plugin
 
 BUNDLE = {"acme": {"plugin": "acme:acme", "config": {"word": "hello"}}}
 
@@ -38,9 +38,15 @@ class Greeted(Event):
         return f"Acme said {self.word}."
 
 @plugin
-async def acme(config: Config, tools: Tools, methods: Methods, commands: Commands, environment: Environment) -> None:
+async def acme(
+    cell: Cell, config: Config, tools: Tools, methods: Methods, commands: Commands, environment: Environment
+) -> None:
     if config.word == "boom":
         raise KeyError("boom")
+    if config.word == "exit":
+        raise SystemExit("set a key")
+    if config.word == "later":
+        cell.spawn("worker", lambda _: {}["later"])
 
     @tools.register(Nothing)
     async def greet(args, call):
@@ -168,11 +174,16 @@ def test_a_broken_patch_leaves_the_old_rows_and_says_why(home, tmp_path):
         ("[rows.acme.config]\nwrod = 1", "patch.toml: row 'acme': unknown field 'wrod' (did you mean 'word'?)"),
         ("[rows.tools]\ndisabled = true", "needs Tools"),
         ('[rows.acme.config]\nword = "boom"\n[rows.loop.config]\nidle_s = 1', "Row 'acme' failed: KeyError"),
+        ('[rows.acme]\nrestart = "transient"\nconfig.word = "exit"', "SystemExit"),
+        ('[rows.acme.config]\nword = "later"', "KeyError('later')"),
         ('[rows.permissions.config]\ndeny = ["Bash"]', "Did you mean 'bash'"),
     ]:
         (home.path / "patch.toml").write_text(text)
         eventually(lambda why=why: why in cells(client)["reload"]["note"])
         assert (word(client), why in home.run("status").stdout) == ("hello VERSION", True)
+    (home.path / "patch.toml").unlink()
+    (home.path / "patch.toml").symlink_to("moved")
+    eventually(lambda: "Cannot read" in cells(client)["reload"]["note"])
     (home.path / "patch.toml").unlink()
     eventually(lambda: not cells(client)["reload"]["note"])
     assert client.call("command/list")["commands"] == [{"name": "shout", "description": "Say it louder."}]
@@ -196,6 +207,7 @@ def test_a_turn_goes_on_through_recovery_when_the_loop_or_the_log_changes(home, 
 
 def test_the_dump_names_each_value_s_layer_hides_secrets_and_is_itself_a_patch(home):
     secret = 'headers = { x-gate = "hush" }\nbase_url = "https://me:hush@gate.example/v1?sig=hush"\nmax_tokens = 9'
+    secret += '\nextra_body = { a = ["--api-key", "hush"], b = "password=hush", c = "pg://u:a/hush@db" }'
     home.patch(f"[rows.loop.config]\nidle_s = 1\ngrace_s = 1\n[rows.model-openai.config]\n{secret}")
     (extra := home.workspace / "extra.toml").write_text(
         '[rows.loop.config]\ngrace_s = 2\n[rows.presets.config."a b"]\nprompt = "x\\ny"'
@@ -288,3 +300,24 @@ def test_the_doctor_names_an_mcp_server_that_is_down_and_trust_shows_what_it_tru
     (home.path / "mcp.json").write_text(servers)
     done = home.run("doctor")
     assert (done.returncode, "mcp/servers/broken" in done.stdout, "no licence" in done.stdout) == (1, True, True), done
+
+
+def test_a_plugin_displaces_no_other_and_a_bad_update_leaves_the_working_version(home, tmp_path):
+    plugin(home, "add", package(tmp_path / "package", "v1"))
+    (home.path / "profiles/web copy.toml").write_text("nonsense")
+    (file := tmp_path / "policy.py").write_text(ACME.replace("acme/", "policy/"))
+    plugin(home, "add", file, "--profile", "daemon")
+    file.write_text(ACME.replace('word: str = "hello"', "word: str"))
+    (tmp_path / "a.py").write_text(ACME + "b = acme\n")
+    (tmp_path / "a-b.py").write_text(ACME)
+    plugin(home, "add", tmp_path / "a.py", "--profile", "base")
+    for args, message in [
+        ((file, "--profile", "daemon"), "keeps the version"),
+        ((tmp_path / "a-b.py", "--profile", "base"), "would replace that of the plugin a"),
+        ((file, "--profile", "wbe"), "did you mean 'web'"),
+    ]:
+        done = home.run("plugin", "add", *args)
+        assert (done.returncode, message in done.stderr) == (2, True), done
+    assert "[rows.policy]" in home.run("serve", "--profile", "daemon", "--dump-config").stdout
+    home.patch('[rows.acme.config]\nword = "later"')
+    assert home.run("doctor").returncode == 1

@@ -5,7 +5,23 @@ import attrs
 import pytest
 import trio
 
-from callboard.api import PRE_STEP, Cell, Commands, Hooks, Log, Methods, Prompt, Refused, Tools, plugin, subscribe
+from callboard.api import (
+    EXECUTE,
+    PRE_EXECUTE,
+    PRE_STEP,
+    Allow,
+    Cell,
+    Commands,
+    Hooks,
+    Log,
+    Methods,
+    Prompt,
+    Refused,
+    Result,
+    Tools,
+    plugin,
+    subscribe,
+)
 from callboard.supervisor.compose import Row
 from support.model_server import Say
 from support.runtime import row, running
@@ -89,3 +105,33 @@ async def test_a_row_that_never_starts_is_taken_out_again(tmp_path, server, monk
         with pytest.raises(Refused, match="'stuck' did not start"):
             await become(app, stuck=Row(**row(stuck)))
         assert (await app.turn(await app.create()))["reason"] == "completed"
+
+
+async def test_no_call_slips_past_a_listener_that_is_being_reloaded(tmp_path, server):
+    deciding, restarting = trio.Event(), trio.Event()
+
+    @plugin
+    async def slow(hooks: Hooks) -> None:
+        @hooks.on(PRE_EXECUTE)
+        async def decide(call, next):
+            deciding.set()
+            await restarting.wait()
+            return Allow()
+
+    @plugin
+    async def dry(hooks: Hooks) -> None:
+        if deciding.is_set():
+            restarting.set()
+            await trio.sleep(0.3)
+
+        @hooks.on(EXECUTE)
+        async def pretend(call, next):
+            return Result("Not really.")
+
+    server.script = [Say(calls=[("write", {"file_path": "a", "content": ""})]), Say("Done.")]
+    async with running(tmp_path, server, slow, dry) as app:
+        await app.sessions.prompt(session := await app.create(), "Go.")
+        await deciding.wait()
+        await become(app, **{"test-1": Row(**row(dry))})
+        await app.until(session, "turn/end")
+    assert server.requests[1].results == ["Not really."]

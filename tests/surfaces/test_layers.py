@@ -34,3 +34,7 @@ def test_layers_merge_by_key_unless_they_replace(tmp_path):
 def test_a_bad_layer_is_named_with_its_fault(tmp_path, text, message):
     with pytest.raises(Refused, match=f"0.toml.*{message}"):
         compose(tmp_path, text)
+
+
+def test_a_row_that_is_given_another_plugin_is_no_longer_off(tmp_path):
+    assert not compose(tmp_path, '[rows.tracing]\nplugin = "acme:tracer"')["tracing"].disabled

@@ -1,5 +1,6 @@
 """What files on disk have to tell a session, kept in its context as a message in the log."""
 
+import functools
 import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable
@@ -24,10 +25,14 @@ LIMIT = 64 * 1024
 
 def project_folders(agent: Agent) -> list[Path]:
     """From the git root down to the working folder, which stands alone outside a repository."""
-    cwd = Path(agent.state.settings.cwd)
-    upward = [cwd, *cwd.parents]
-    root = next((at for at, folder in enumerate(upward) if os.path.lexists(folder / ".git")), 0)
+    upward = _upward(agent.state.settings.cwd)
+    root = next((at for at, folder in enumerate(upward) if os.access(f"{folder}/.git", os.F_OK)), 0)
     return upward[root::-1]
+
+
+@functools.lru_cache(256)
+def _upward(cwd: str) -> list[Path]:
+    return [Path(cwd), *Path(cwd).parents]
 
 
 def cut(text: str, size: int, rest: str) -> str:
@@ -103,7 +108,8 @@ def brief(hooks: Hooks, log: Log, wording: Wording, compose: Callable[[Agent], A
         verdict, turn = await next(step), step.agent.state.turn  # first, since a later listener may compact
         if isinstance(verdict, Reject) or not turn or not (verdict.messages or turn.owed):
             return verdict
-        return attrs.evolve(verdict, messages=(*await news(step.agent, turn.steps == 0), *verdict.messages))
+        told = await news(step.agent, turn.steps == 0)
+        return attrs.evolve(verdict, messages=(*told, *verdict.messages)) if told else verdict
 
     @hooks.on(REQUEST)
     async def before_attempt(setup: Setup, next: Next[Setup, Setup]) -> Setup:

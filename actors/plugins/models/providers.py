@@ -129,7 +129,11 @@ class HttpProvider:
         return Encoder(self._vendor.dialect, self._config.extra_body).encode(request, afresh=AFRESH in (replay or {}))
 
     def _base_url(self) -> str | None:
-        return self._config.base_url or self._credentials.get(self._url_variable)
+        return (
+            self._config.base_url
+            or self._variables.get(self._url_variable, "").strip()
+            or self._credentials.get(self._url_variable)
+        )
 
     def _locate(self) -> Endpoint:
         settings = self._base_url(), self._credentials.get(self._key_variable)

@@ -17,7 +17,7 @@ from callboard.actors.seams.tools import (
 )
 from callboard.actors.seams.world import Change
 from callboard.storage.events import Event, Result, ToolResult
-from callboard.supervisor.compose import Tree, plugin
+from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 
@@ -86,12 +86,11 @@ class Seen:
 
 
 @plugin
-async def files(tree: Tree, tools: Tools, hooks: Hooks) -> None:
+async def files(tools: Tools, hooks: Hooks) -> None:
     async def allow(_: FileAccess) -> Allow:
         return Allow()
 
     async def touch(call: Call, path: str, write: bool = False) -> None:
-        await tree.settled()
         if isinstance(verdict := await hooks.waterfall(FS_ACCESS, FileAccess(call, path, write), allow), Deny):
             raise Refused("denied", verdict.reason)
 
