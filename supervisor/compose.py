@@ -38,7 +38,7 @@ class Tree:
         self._given = {type(service): service for service in (self, Hooks(self.settled), *given)}
         self._cells: dict[str, Cell] = {}
         self._unready: set[str] = set()
-        self._changing, self._changed = True, Signal()
+        self._changing, self._stopped, self._changed = True, False, Signal()
         self._failures: dict[str, Refused] = {}
         self.problem: Refused | None = None
         """Why the rows are not the ones that were last asked for."""
@@ -53,7 +53,9 @@ class Tree:
 
     async def settled(self) -> None:
         """Wait until every row is up. Work that rests on registries and hooks must not begin with half of them."""
-        await self._changed.until(lambda: not (self._changing or self._unready))
+        await self._changed.until(lambda: self._stopped or not (self._changing or self._unready))
+        if self._stopped:
+            raise Refused("unavailable", "Callboard has stopped.")
 
     def check(self, check: Callable[[], None]) -> None:
         """For a plugin's setup: call this once every row is up, before any work. It can refuse the configuration."""
@@ -178,6 +180,10 @@ async def open_tree(wanted: Mapping[str, Row], structure: Structure, *given: obj
         await tree._become(planned, math.inf)
         await trio.sleep_forever()
 
-    async with open_root("callboard", body):
-        await tree.settled()
-        yield tree
+    try:
+        async with open_root("callboard", body):
+            await tree.settled()
+            yield tree
+    finally:
+        tree._stopped = True
+        tree._changed.notify()

@@ -182,3 +182,10 @@ async def test_failing_emit_and_serial_listeners_harm_nobody(caplog):
         await tree[Hooks].serial(CHORES, heard)
     assert heard == ["emit", "serial"]
     assert caplog.messages == ["callboard/a failed at news", "callboard/c failed at chores"]
+
+
+async def test_work_asked_of_a_stopped_tree_is_refused_and_does_not_hang(autojump_clock):
+    async with boot(a=listening(WORDS, adding("a"))) as tree:
+        pass
+    with trio.fail_after(1), pytest.raises(Refused, match="has stopped"):
+        await tree.settled()
