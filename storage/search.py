@@ -19,8 +19,9 @@ from callboard.supervisor.refusal import Refused
 QUERY_LIMIT = 1000
 _KINDS = (UserMessage, AssistantMessage, ToolCall, ToolResult, Title)
 # Scripts that put no spaces between words are indexed letter by letter, and a word in them is found as a phrase.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+"
+_UNSPACED = (
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]+"
 )
 _TERMS = re.compile(r'"([^"]+)"|(\S+)')
 _AROUND = 70
@@ -57,7 +58,7 @@ def _spaced(text: str) -> str:
     if text.isascii():
         return text
     plain = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)))
-    return _UNSPACED.sub(lambda found: f" {' '.join(found[0])} ", plain)
+    return re.sub(_UNSPACED, lambda found: f" {' '.join(found[0])} ", plain)
 
 
 async def catch_up(log: Log) -> None:

@@ -1,4 +1,7 @@
-"""The parameters of each websocket method, and its error codes."""
+"""The parameters of each websocket method, and its error codes.
+
+The classes are only ever built and read, and each method that attrs need not write shortens the start.
+"""
 
 import attrs
 from attrs.validators import ge, le, optional
@@ -26,7 +29,7 @@ CODES = {
 """JSON-RPC's number for each refusal. Its name is in the error's `data.code`."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Create:
     cwd: str
     model: str | None = None
@@ -34,21 +37,21 @@ class Create:
     preset: str | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class List:
     limit: int = attrs.field(default=100, validator=[ge(1), le(1000)])
     before: str | None = None
     archived: bool = False
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Configure:
     session: str
     model: str | None = None
     permission: Permission | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Prompt:
     session: str
     text: str
@@ -57,7 +60,7 @@ class Prompt:
     images: tuple[Image, ...] = ()
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Cancel:
     session: str
     keep_queue: bool = False
@@ -66,19 +69,19 @@ class Cancel:
     job: str | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Watch:
     session: str
     after: int | None = attrs.field(default=None, validator=optional([ge(0), le(_LARGEST)]))
     after_time: float | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class OneSession:
     session: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Read:
     session: str
     after: int = attrs.field(default=0, validator=[ge(0), le(_LARGEST)])
@@ -86,7 +89,7 @@ class Read:
     limit: int | None = attrs.field(default=None, validator=optional(ge(1)))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AnswerApproval:
     session: str
     approval: str
@@ -95,32 +98,32 @@ class AnswerApproval:
     message: str = attrs.field(default="", validator=attrs.validators.max_len(10_000))
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Fork:
     session: str
     at: int | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Rename:
     session: str
     title: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Archive:
     session: str
     archived: bool = True
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Search:
     query: str
     session: str | None = None
     limit: int = attrs.field(default=20, validator=[ge(1), le(200)])
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Clarify:
     session: str
     draft: str
@@ -128,17 +131,17 @@ class Clarify:
     call: str | None = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class CancelAuxiliary:
     call: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Nothing:
     pass
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class RunCommand:
     session: str
     text: str
