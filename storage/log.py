@@ -109,9 +109,11 @@ class Log:
         self.require_room()
         write.refusable = True
         self.writer.send(write)
-        await write.pen.flushed()
-        if write.refusal:
-            raise write.refusal
+        self.writer.hurry()
+        pen, sent = write.pen, write.pen.sent
+        await pen.progress.until(lambda: write.refusal or pen.done >= sent)
+        if refusal := write.refusal or pen.broken:
+            raise refusal
 
     # Reading
 

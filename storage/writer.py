@@ -134,6 +134,8 @@ class Writer:
                     await self._write_waiting()
                 if self._waiting:
                     logger.error("The latest events could not be written. The next start goes on as after a crash.")
+                self.trouble = Refused("storage", "The log has stopped. Nothing was accepted.")
+                self._waiting = self._hold(self._waiting, self.trouble)
 
     async def _write_waiting(self) -> None:
         batch = self._waiting[:]
@@ -146,8 +148,12 @@ class Writer:
         """Commit these writes, and return any that must be tried again."""
         try:
             committed = await self._commit([write for write in batch if not write.pen.broken])
+        except apsw.BusyError:
+            return self._hold(batch, Refused("storage", "Another program keeps the log locked. Nothing was accepted."))
         except _PASSING as error:
-            return self._hold(batch, error)
+            return self._hold(
+                batch, Refused("disk_full", f"The disk is full or failing ({error}). Nothing was accepted.")
+            )
         except Exception as error:  # a damaged page, most likely, which is one session's misfortune
             if len(pens := dict.fromkeys(write.pen for write in batch)) > 1:
                 with trio.CancelScope(shield=True):
@@ -161,16 +167,19 @@ class Writer:
             _finish(write)
         return []
 
-    def _hold(self, batch: list[Write], error: apsw.Error) -> list[Write]:
-        if isinstance(error, apsw.BusyError):
-            refusal = Refused("storage", "Another program keeps the log locked. Nothing was accepted.")
-        else:
-            refusal = Refused("disk_full", f"The disk is full or failing ({error}). Nothing was accepted.")
+    def _hold(self, batch: list[Write], refusal: Refused) -> list[Write]:
+        """Refuse the writes that can be refused, and return the rest."""
+        kept: list[Write] = []
         for write in batch:
-            if write.refusable:
-                write.refusal = refusal
+            if not write.refusable:
+                kept.append(write)
+                continue
+            write.refusal = refusal
+            if any(it.pen is write.pen for it in kept):
+                kept.append(Write(write.pen, ()))  # counted as done now, it would pass for the write before it
+            else:
                 _finish(write)
-        if kept := [write for write in batch if not write.refusable]:
+        if kept:
             if not self.trouble:
                 logger.error("Work waits until the log can be written. %s", refusal)
             self.trouble = refusal

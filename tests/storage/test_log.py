@@ -164,3 +164,31 @@ async def test_damaged_and_missing_rows_are_read_as_such(tmp_path):
         log.reader.db.execute("DELETE FROM events WHERE seq = 4")
         events = [entry.event() for entry in log.read("s", 1)[0]]
     assert events == [Damaged("assistant/chunk"), Chunk("text", "b"), Damaged(""), Chunk("text", "d")]
+
+
+async def test_a_refused_write_is_not_taken_for_the_commit_of_the_one_before_it(tmp_path, monkeypatch):
+    def full(*_):
+        raise apsw.FullError("full")
+
+    async def act_once_committed():
+        await pen.flushed()
+        with outside(tmp_path) as db:
+            assert db.execute("SELECT type FROM events").get == ["session/settings", "assistant/chunk"]
+
+    async with opened(tmp_path) as log, trio.open_nursery() as nursery:
+        pen = await start(log)
+        with monkeypatch.context() as disk:
+            disk.setattr(writer.Writer, "_transact", full)
+            log.writer.send(write(log, pen, Chunk("text", "held")))
+            with pytest.raises(Refused, match="disk is full"):
+                await log.request(write(log, pen, INPUT))
+            assert pen.done == 0
+            nursery.start_soon(act_once_committed)
+            await trio.sleep(0.05)
+
+
+async def test_a_stopped_log_refuses_and_keeps_nobody_waiting(tmp_path):
+    async with opened(tmp_path) as log:
+        pass
+    with trio.fail_after(5), pytest.raises(Refused, match="has stopped"):
+        await log.transact(lambda db: None)
