@@ -8,9 +8,10 @@ import trio
 
 from callboard.actors.auxiliary_call import AuxiliaryCall, outcome_of
 from callboard.actors.seams.agent import DELETED
-from callboard.actors.seams.auxiliary import Auxiliary, Capability, ModelConfig, Outcome, Prepare, Question
+from callboard.actors.seams.auxiliary import Auxiliary, ModelConfig, Outcome, Prepare, Question
 from callboard.actors.seams.models import Models
-from callboard.storage.ledger import CallState, Category, Ledger, Policy, refused
+from callboard.storage.answers import Capability, Policy
+from callboard.storage.ledger import CallState, Category, Ledger, refused
 from callboard.storage.log import Log
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin

@@ -32,6 +32,7 @@ def _input_id() -> str:
 class Handle:
     def __init__(self, session: "Session", services: Services) -> None:
         self._session, self._services = session, services
+        self._killers: dict[str, str | None] = {}
 
     @property
     def summary(self) -> Summary:
@@ -62,7 +63,13 @@ class Handle:
         await self._session.cancel(True, turn, None, TurnCancel("budget", why))
 
     async def send(
-        self, text: str, mode: Mode, origin: str, key: str | None = None, images: tuple[Image, ...] = ()
+        self,
+        text: str,
+        mode: Mode,
+        origin: str,
+        key: str | None = None,
+        images: tuple[Image, ...] = (),
+        by: str | None = None,
     ) -> str:
         async def add(journal: Journal) -> str:
             log = self._services.log
@@ -73,7 +80,7 @@ class Handle:
                 raise Refused("overloaded", f"{INBOX_LIMIT} inputs are waiting in this session already.")
             if images:  # here, so that a slow check cannot let later messages overtake this one
                 await trio.to_thread.run_sync(attachments.check, images)
-            added = Input(_input_id(), text, mode, self._services.owner, key, images, origin)
+            added = Input(_input_id(), text, mode, self._services.owner, key, images, origin, by)
             await journal.request(added)
             return added.input
 
@@ -87,7 +94,8 @@ class Handle:
             return lambda _: turn.end_job(started, result)
 
         def stopped(_: State) -> list[Event]:
-            return turn.end_job(started, turn.LOST if session.draining else Result("It was killed.", "cancelled"))
+            result = turn.LOST if session.draining else Result("It was killed.", "cancelled")
+            return turn.end_job(started, result, self._killers.pop(job, None))
 
         async def start(journal: Journal) -> None:
             if len(journal.state.jobs) >= JOB_LIMIT:
@@ -97,8 +105,9 @@ class Handle:
 
         await session.ask(start)
 
-    async def wait_job(self, job: str, kill: bool = False) -> None:
+    async def wait_job(self, job: str, kill: bool = False, by: str | None = None) -> None:
         if kill and job in self._session.aside:
+            self._killers.setdefault(job, by)
             self._session.aside[job].cancel()
         await self._session.changed.until(lambda: job not in self._session.aside)
 

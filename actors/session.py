@@ -17,10 +17,11 @@ from callboard.actors import turn
 from callboard.actors.handle import CHORE, Handle
 from callboard.actors.journal import Journal
 from callboard.actors.model_call import ask_model
-from callboard.actors.seams.agent import STATUS, TURN, Cancelled
+from callboard.actors.seams.agent import STATUS, TURN
 from callboard.actors.stage import Report, Services, Stage
 from callboard.actors.step import finish_turn, prepare_step
 from callboard.actors.tool_call import call_tool
+from callboard.storage.answers import Cancelled
 from callboard.storage.events import TurnCancel, TurnStart
 from callboard.storage.writer import Pen
 from callboard.supervisor.cell import Cell
@@ -206,7 +207,8 @@ class Session:
             for cancel in self._cancelling:
                 pending = journal.state.pending(cancel.call or "")
                 if pending and not pending.held and f"call:{cancel.call}" not in self._work:
-                    journal.append(turn.finish(journal.state, pending.call.call, turn.cut_short(pending, True)))
+                    result = attrs.evolve(turn.cut_short(pending, True), details={"by": cancel.why.by})
+                    journal.append(turn.finish(journal.state, pending.call.call, result))
             match turn.decide(journal.state, self._services.owner):
                 case turn.Record(event) if not (self.draining and isinstance(event, TurnStart)):
                     journal.append(event)
@@ -268,7 +270,7 @@ class Session:
             if not (journal.state.pending(cancel.call) or journal.has_call(cancel.call)):
                 raise Refused("not_found", f"This session has no call {cancel.call!r}.")
             return Cancelled(current.number if current and journal.state.pending(cancel.call) else None)
-        withdrawn, events = turn.withdraw(journal.state, cancel.keep_queue)
+        withdrawn, events = turn.withdraw(journal.state, cancel.keep_queue, cancel.why.by)
         journal.append(*([cancel.why] if current and not current.ending else []), *events)
         return Cancelled(current.number if current else None, tuple(withdrawn))
 

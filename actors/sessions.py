@@ -9,8 +9,9 @@ import attrs
 import trio
 
 from callboard.actors.fork import create_session, fork
+from callboard.actors.inbox import waiting
 from callboard.actors.journal import Journal
-from callboard.actors.seams.agent import DELETED, Agent, Cancelled, Presets, Prompt, Sessions, T
+from callboard.actors.seams.agent import DELETED, Agent, Presets, Prompt, Sessions, T
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import Tools
@@ -18,20 +19,25 @@ from callboard.actors.seams.world import Place, World, WorldError
 from callboard.actors.session import Limits, Session
 from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
+from callboard.storage.answers import Cancelled
 from callboard.storage.codec import nearest, structure
 from callboard.storage.events import (
     ApprovalAnswered,
     Archive,
     Event,
     Image,
+    Input,
+    InputEdit,
     Mode,
     Permission,
     Preset,
     Settings,
     Title,
     TurnCancel,
+    Withdrawal,
 )
 from callboard.storage.log import Log
+from callboard.storage.prompts import check_prompt
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks
@@ -40,8 +46,6 @@ from callboard.supervisor.restart import Restart
 
 logger = logging.getLogger("callboard")
 
-PROMPT_LIMIT = 4_000_000
-"""Characters, which is about as many as the largest context windows hold."""
 KEY_LIMIT = 256
 TITLE_LIMIT = 200
 RESUME_EVERY_S = 3
@@ -119,22 +123,48 @@ class Loop:
         return await self._actor(session).ask(change)
 
     async def prompt(
-        self, session: str, text: str, mode: Mode = "queue", key: str | None = None, images: tuple[Image, ...] = ()
+        self,
+        session: str,
+        text: str,
+        mode: Mode = "queue",
+        key: str | None = None,
+        images: tuple[Image, ...] = (),
+        by: str | None = None,
     ) -> str:
-        if not (text.strip() or images):
-            raise Refused("invalid", "The prompt is empty.")
-        if len(text) > PROMPT_LIMIT:
-            raise Refused("invalid", f"The prompt has {len(text):,} characters, and the limit is {PROMPT_LIMIT:,}.")
+        check_prompt(text, images)
         if key is not None and len(key) > KEY_LIMIT:
             raise Refused("invalid", f"A key has at most {KEY_LIMIT} characters.")
-        return await self._actor(session).agent.send(text, mode, "user", key, images)
+        return await self._actor(session).agent.send(text, mode, "user", key, images, by)
+
+    async def edit(
+        self, session: str, input: str, text: str | None, mode: Mode | None, first: bool, by: str | None = None
+    ) -> None:
+        async def edit(journal: Journal) -> None:
+            it = waiting(journal.state, input)
+            check_prompt(it.text if text is None else text, it.images)
+            await journal.request(InputEdit(input, it.text if text is None else text, mode or it.mode, first, by))
+
+        await self._actor(session).ask(edit)
+
+    async def withdraw(self, session: str, input: str, by: str | None = None) -> Input:
+        async def withdraw(journal: Journal) -> Input:
+            it = waiting(journal.state, input)
+            await journal.request(Withdrawal((input,), by))
+            return it
+
+        return await self._actor(session).ask(withdraw)
 
     async def cancel(
-        self, session: str, keep_queue: bool = False, turn: int | None = None, call: str | None = None
+        self,
+        session: str,
+        keep_queue: bool = False,
+        turn: int | None = None,
+        call: str | None = None,
+        by: str | None = None,
     ) -> Cancelled:
-        return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel())
+        return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel(by=by))
 
-    async def cancel_job(self, session: str, job: str) -> None:
+    async def cancel_job(self, session: str, job: str, by: str | None = None) -> None:
         actor = self._actor(session)
 
         async def find(journal: Journal) -> None:
@@ -143,15 +173,17 @@ class Loop:
 
         if job not in actor.aside:
             await actor.ask(find)
-        await actor.agent.wait_job(job, kill=True)
+        await actor.agent.wait_job(job, kill=True, by=by)
         await actor.journal.flushed()
 
-    async def answer(self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "") -> bool:
+    async def answer(
+        self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "", by: str | None = None
+    ) -> bool:
         async def answer(journal: Journal) -> bool:
             for it in journal.state.calls:
                 if it.waiting and it.asked and it.asked.approval == approval:
                     rule = it.asked.rule if allow and remember else None
-                    await journal.request(ApprovalAnswered(approval, allow, rule, message))
+                    await journal.request(ApprovalAnswered(approval, allow, rule, message, by))
             if (allowed := journal.folds.view(Answers).allowed.get(approval)) is None:
                 raise Refused("not_found", f"No approval {approval!r} is waiting in this session.")
             return allowed

@@ -20,6 +20,7 @@ from callboard.storage.events import (
     Forked,
     Imported,
     Input,
+    InputEdit,
     JobEnd,
     JobStart,
     ModelChoice,
@@ -179,6 +180,9 @@ def _session(state: State, event: Event) -> State:
             return evolve(state, model=event.label)
         case Input():
             return evolve(state, inbox=(*state.inbox, event), archived=state.archived and event.origin != "user")
+        case InputEdit():
+            _require(any(it.input == event.input for it in state.inbox))
+            return evolve(state, inbox=edited(state.inbox, event))
         case Title():
             return evolve(state, title=event)
         case Archive():
@@ -219,6 +223,11 @@ IN_TURN = (
 def _open(state: State, event: TurnStart) -> State:
     turn = Turn(event.turn, event.owner, event.inputs, state.settings.model)
     return evolve(state, turn=turn, turns=event.turn, damaged=False)
+
+
+def edited(inbox: tuple[Input, ...], edit: InputEdit) -> tuple[Input, ...]:
+    changed = (evolve(it, text=edit.text, mode=edit.mode) if it.input == edit.input else it for it in inbox)
+    return tuple(sorted(changed, key=lambda it: not (edit.first and it.input == edit.input)))
 
 
 def _without(state: State, inputs: tuple[str, ...]) -> State:

@@ -18,7 +18,7 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
     def report(state: State) -> list[Event]:
         assert state.turn
         dropped: list[Event] = [Withdrawal(taken)] if taken else []
-        if state.turn.ending:
+        if state.turn.ending or not all(it in state.inbox for it in inputs):  # one was edited or taken back
             return []
         if isinstance(verdict, Reject):
             # A budget objects to no input, and no rejection loses the runtime's news.

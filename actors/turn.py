@@ -155,25 +155,25 @@ def settle(state: State, reason: Reason, error: Problem | None = None, *first: E
     return [*events, TurnEnd(state.turn.number, reason, error)]
 
 
-def end_job(job: JobStart, result: Result) -> list[Event]:
+def end_job(job: JobStart, result: Result, by: str | None = None) -> list[Event]:
     """A job's end is news for the model. It wakes a daemon's session, unless the job was stopped on purpose."""
     wakes = job.owner == "daemon" and result.status != "cancelled"
     news = f"Background job {job.job} ({job.title}) has ended.\n{result.text}"
     return [
-        JobEnd(job.job, result.status, result.text),
+        JobEnd(job.job, result.status, result.text, by),
         Input(f"{job.job}-end", news, "steer" if wakes else "inject", job.owner, origin="job"),
     ]
 
 
-def withdraw(state: State, keep_queue: bool) -> tuple[list[Input], list[Event]]:
+def withdraw(state: State, keep_queue: bool, by: str | None = None) -> tuple[list[Input], list[Event]]:
     """What a cancel takes back from the inbox, and the events for that.
 
     News from the runtime is not the user's to take back: it waits for the next turn, and wakes nothing.
     """
     own = state.turn.inputs if state.turn else ()
     taken = [it for it in state.inbox if it.mode != "inject" and (it.input in own or not keep_queue)]
-    kept = [attrs.evolve(it, mode="inject") for it in taken if it.origin != "user"]
-    events: list[Event] = [Withdrawal(tuple(it.input for it in taken)), *kept] if taken else []
+    kept = [attrs.evolve(it, mode="inject", key=None) for it in taken if it.origin != "user"]
+    events: list[Event] = [Withdrawal(tuple(it.input for it in taken), by), *kept] if taken else []
     return [it for it in taken if it.origin == "user"], events
 
 

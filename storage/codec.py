@@ -1,6 +1,7 @@
 """The one strict converter between attrs classes and JSON."""
 
 import difflib
+import functools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin
@@ -132,6 +133,16 @@ def storable(value: T, kind: Any = None) -> T:
 def decode(name: str, data: bytes) -> Event:
     plain = orjson.loads(data)
     return structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
+
+
+@functools.cache
+def lenient() -> cattrs.Converter:
+    """For clients, to whom a newer daemon may send fields that they do not know."""
+    return cattrs.Converter(detailed_validation=False)
+
+
+def decode_leniently(name: str, plain: dict[str, Any]) -> Event:
+    return lenient().structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
 
 
 def seal(event: Event, secrets: Mapping[bytes, bytes]) -> tuple[str, Event, bytes]:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import attrs
 
 Json = dict[str, Any]
 Mode = Literal["queue", "steer", "inject"]
 Permission = Literal["read-only", "workspace-write", "full-access"]
+PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+"""From the least to the most."""
 Owner = Literal["daemon", "run", "acp"]
 Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Reason = Literal["completed", "cancelled", "rejected", "max-tokens", "budget", "interrupted", "error"]
@@ -16,8 +18,23 @@ Recovery = Literal["again", "reconcile", "unknown"]
 
 
 class Event:
+    """Events compare and print by their fields. That is written once here: attrs would compile it for each class."""
+
     __slots__ = ()
+    __attrs_attrs__: ClassVar[Any]
     type: ClassVar[str]
+
+    def __eq__(self, other: object) -> bool:
+        return self.__class__ is other.__class__ and all(
+            getattr(self, it.name) == getattr(other, it.name) for it in self.__attrs_attrs__ if it.eq
+        )
+
+    def __hash__(self) -> int:
+        return hash(tuple(getattr(self, it.name) for it in self.__attrs_attrs__ if it.eq))
+
+    def __repr__(self) -> str:
+        fields = (f"{it.name}={getattr(self, it.name)!r}" for it in self.__attrs_attrs__)
+        return f"{self.__class__.__name__}({', '.join(fields)})"
 
     @property
     def durable(self) -> bool:
@@ -126,7 +143,7 @@ class Preset:
 
 
 @event("session/settings")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Settings(Event):
     """The first event, and again after each change. A new model takes over at the next turn."""
 
@@ -138,20 +155,20 @@ class Settings(Event):
 
 
 @event("session/title")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Title(Durable):
     title: str
     by: Literal["user", "model"] = "user"
 
 
 @event("session/archive")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Archive(Durable):
     archived: bool
 
 
 @event("session/fork")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Forked(Durable):
     """The events before this one are the parent's. Its queue, jobs, remembered approvals and usage are not ours."""
 
@@ -160,13 +177,13 @@ class Forked(Durable):
 
 
 @event("session/import")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Imported(Durable):
     """The events before this one came from a file. Their queue, jobs and remembered approvals do not hold here."""
 
 
 @event("inbox/add")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Input(Durable):
     input: str
     text: str
@@ -176,21 +193,37 @@ class Input(Durable):
     images: tuple[Image, ...] = ()
     origin: str = "user"
     """Who speaks: `user`, or a part of the runtime such as `job`."""
+    by: str | None = None
+    """The name of the token that it came with, here and in other events."""
+
+
+@event("inbox/edit")
+@attrs.frozen(eq=False, repr=False)
+class InputEdit(Durable):
+    """A waiting input is now this."""
+
+    input: str
+    text: str
+    mode: Mode
+    first: bool = False
+    """It has moved to the front."""
+    by: str | None = None
 
 
 @event("inbox/remove")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Withdrawal(Durable):
     """These inputs will not run."""
 
     inputs: tuple[str, ...]
+    by: str | None = None
 
 
 # Turns and steps
 
 
 @event("turn/start")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TurnStart(Event):
     turn: int
     owner: Owner
@@ -198,22 +231,23 @@ class TurnStart(Event):
 
 
 @event("turn/cancel")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TurnCancel(Event):
     """The turn is ending. It will not be resumed."""
 
     reason: Literal["cancelled", "budget"] = "cancelled"
     error: Problem | None = None
+    by: str | None = None
 
 
 @event("turn/resume")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TurnResume(Event):
     """The turn was picked up after a crash or a restart."""
 
 
 @event("turn/end")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class TurnEnd(Durable):
     turn: int
     reason: Reason
@@ -221,14 +255,14 @@ class TurnEnd(Durable):
 
 
 @event("step/start")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class StepStart(Event):
     step: int
     inputs: tuple[str, ...]
 
 
 @event("step/retry")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class StepRetry(Event):
     """The model call failed, and is tried again at `at`, in seconds since the epoch."""
 
@@ -238,7 +272,7 @@ class StepRetry(Event):
 
 
 @event("step/end")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class StepEnd(Event):
     step: int
 
@@ -247,7 +281,7 @@ class StepEnd(Event):
 
 
 @event("request/model")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ModelChoice(Event):
     provider: str
     name: str
@@ -265,19 +299,19 @@ class ModelChoice(Event):
 
 
 @event("request/system")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class SystemPrompt(Event):
     text: str
 
 
 @event("request/tools")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolSet(Event):
     tools: tuple[ToolSchema, ...]
 
 
 @event("user/message")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class UserMessage(Event):
     text: str
     input: str | None = None
@@ -295,7 +329,7 @@ class Pruning:
 
 
 @event("context/compacted")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Compacted(Durable):
     """All but the last `kept` messages give way to `summary`, or without one are pruned. Their events stay."""
 
@@ -310,14 +344,14 @@ class Compacted(Durable):
 
 
 @event("assistant/chunk")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Chunk(Event):
     kind: Literal["text", "reasoning", "tool-call"]
     text: str
 
 
 @event("assistant/usage")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class UsageReport(Event):
     """The running total of the attempt in flight. `assistant/message` repeats the last one."""
 
@@ -325,7 +359,7 @@ class UsageReport(Event):
 
 
 @event("tool/call")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolCall(Event):
     call: str
     name: str
@@ -335,7 +369,7 @@ class ToolCall(Event):
 
 
 @event("assistant/message")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class AssistantMessage(Event):
     text: str
     reasoning: str
@@ -351,7 +385,7 @@ class AssistantMessage(Event):
 
 
 @event("approval/asked")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ApprovalAsked(Event):
     approval: str
     call: str
@@ -365,17 +399,18 @@ class ApprovalAsked(Event):
 
 
 @event("approval/answered")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ApprovalAnswered(Durable):
     approval: str
     allow: bool
     rule: str | None = None
     """Set if the answer is to be remembered."""
     message: str = ""
+    by: str | None = None
 
 
 @event("tool/start")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolStart(Event):
     """The call has begun. `recovery` says what becomes of it if its outcome is lost."""
 
@@ -388,14 +423,14 @@ class ToolStart(Event):
 
 
 @event("tool/output")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolOutput(Event):
     call: str
     text: str
 
 
 @event("tool/held")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolHeld(Event):
     """A call ended before an earlier one. Its `tool/result` waits its turn."""
 
@@ -404,7 +439,7 @@ class ToolHeld(Event):
 
 
 @event("tool/result")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class ToolResult(Event):
     call: str
     text: str
@@ -417,7 +452,7 @@ class ToolResult(Event):
 
 
 @event("job/start")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class JobStart(Durable):
     job: str
     title: str
@@ -425,25 +460,27 @@ class JobStart(Durable):
 
 
 @event("job/end")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class JobEnd(Event):
     job: str
     status: Status
     text: str
+    by: str | None = None
+    """Who killed it."""
 
 
 # Only read, never written
 
 
 @event("log/damaged")
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Damaged(Event):
     """Stands in for a row that fails its checksum."""
 
     was: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Foreign(Event):
     """An event of a type that no loaded code knows."""
 

@@ -12,9 +12,9 @@ from typing import Any, Literal, get_args
 
 import apsw
 import attrs
-from attrs.validators import ge, optional
 
 from callboard.storage import database
+from callboard.storage.answers import Policy
 from callboard.storage.events import Usage
 from callboard.storage.log import Log
 from callboard.storage.owners import UNSIGNED
@@ -27,16 +27,6 @@ Category = Literal["quota", "context_window", "aborted", "error", "conflict", "l
 class CallFailure:
     category: Category
     code: str
-
-
-@attrs.frozen
-class Policy:
-    """A session's limits. None follows the configuration."""
-
-    concurrent_calls: int | None = attrs.field(default=None, validator=optional(ge(0)))
-    total_calls: int | None = attrs.field(default=None, validator=optional(ge(0)))
-    total_tokens: int | None = attrs.field(default=None, validator=optional(ge(0)))
-    """Recorded usage plus the reservations in flight."""
 
 
 @attrs.frozen

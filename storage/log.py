@@ -12,15 +12,16 @@ import attrs
 import trio
 
 from callboard.storage import database, removal
-from callboard.storage.codec import seal
+from callboard.storage.codec import clean, seal
 from callboard.storage.events import ApprovalAnswered, ApprovalAsked, Event, Owner, ToolHeld, ToolResult
 from callboard.storage.follow import Cursor, Feed
+from callboard.storage.listing import ListFeed
 from callboard.storage.owners import DAEMON, Owners
 from callboard.storage.reader import Reader
 from callboard.storage.rows import END, PAGE_EVENTS, Entry, Summary, checksum
 from callboard.storage.secrets import Secrets
 from callboard.storage.writer import Pen, Write, Writer
-from callboard.supervisor.cell import Cell
+from callboard.supervisor.cell import Cell, open_root
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 
@@ -35,6 +36,7 @@ class Log:
         self.reader = Reader(reading)
         self.writer = Writer(writing, self._publish)
         self.owners, self.secrets = owners, secrets
+        self.listing = ListFeed(self.reader, self.summaries)
         self._pens: dict[int, Pen] = {}
         self._feeds: dict[int, Feed] = {}
         self._watched = Signal()
@@ -109,21 +111,27 @@ class Log:
         self.require_room()
         write.refusable = True
         self.writer.send(write)
-        self.writer.hurry()
-        pen, sent = write.pen, write.pen.sent
-        await pen.progress.until(lambda: write.refusal or pen.done >= sent)
-        if refusal := write.refusal or pen.broken:
-            raise refusal
+        await write.pen.flushed(unless=write)
 
     # Reading
 
     def summary(self, session: str) -> Summary:
-        return self._summaries("id = ?", self.reader.key(session))[0]
+        return self.summaries("id = ?", self.reader.key(session))[0]
 
-    def sessions(self, limit: int, before: str | None = None, archived: bool = False) -> list[Summary]:
+    def sessions(
+        self,
+        limit: int,
+        before: str | None = None,
+        archived: bool = False,
+        cwd: str | None = None,
+        at_work: bool = False,
+        only: str | None = None,
+    ) -> list[Summary]:
         """The newest first. No event is read."""
         below = END if before is None else self.reader.key(before)
-        return self._summaries("id < ? AND archived = ? ORDER BY id DESC LIMIT ?", below, archived, limit)
+        where = "id < ? AND archived = ? AND cwd = coalesce(?, cwd) AND session = coalesce(?, session)"
+        where += " AND owner IS NOT NULL" * at_work
+        return self.summaries(f"{where} ORDER BY id DESC LIMIT ?", below, archived, clean(cwd), only, limit)
 
     def left_by(self, owner: Owner) -> list[str]:
         """The sessions whose work is this process's to go on with: any that a daemon left, or else its own."""
@@ -176,7 +184,7 @@ class Log:
                     asked = [it for it in asked if it.call != event.call]
         return asked
 
-    def _summaries(self, where: str, *values: object) -> list[Summary]:
+    def summaries(self, where: str, *values: object) -> list[Summary]:
         return [
             attrs.evolve(summary, status="interrupted") if summary.owner and self._free(key) else summary
             for key, summary in self.reader.summaries(where, *values)
@@ -232,4 +240,19 @@ async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets, insta
     log = Log(writing, reading, owners, secrets)
     cell.spawn("writer", lambda _: log.writer.run())
     cell.spawn("others", log._follow_others)
+    cell.spawn("listing", lambda _: log.listing.run())
     return log
+
+
+async def stored_sessions(home: Path, limit: int, archived: bool) -> list[Summary]:
+    """A home's list, with no runtime."""
+
+    async def read(cell: Cell) -> list[Summary]:
+        return (await open_log(cell, home, "run", Secrets())).sessions(limit, archived=archived)
+
+    if not (home / database.FILE).exists():
+        return []
+    async with open_root("log", read) as root:
+        await root.ended.wait()
+    found: list[Summary] = root.result
+    return found

@@ -49,6 +49,10 @@ class Owners:
     def was_ours(self, slot: int) -> bool:
         return os.pread(self._fd, _SLOT, _offset(slot)) == self._signature
 
+    def pid(self, slot: int) -> int | None:
+        signed = os.pread(self._fd, _SLOT, _offset(slot)).split()
+        return int(signed[0]) if signed and signed[0].isdigit() else None
+
     def holder(self, slot: int) -> str:
         match os.pread(self._fd, _SLOT, _offset(slot)).decode(errors="replace").split():
             case [pid, kind, _]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,8 +17,14 @@ from callboard.supervisor.refusal import Refused
 _COLUMNS = "seq, CAST(type AS BLOB), time, CAST(data AS BLOB), crc"
 _SUMMARY = ", ".join(f"iif(typeof({it}) = 'text', CAST({it} AS BLOB), {it})" for it in SUMMARY_COLUMNS.split(", "))
 """As bytes, since one row that is not UTF-8 any more would fail a query for them all."""
-_SUMMED_UP = ", ".join(f"'{kind.type}'" for kind in PROGRESS)
 _LANDMARKS = "type IN ('turn/start', 'turn/end', 'request/model', 'session/fork')"
+
+
+def _names(kinds: Iterable[type[Event]]) -> str:
+    return ", ".join("'" + kind.type.replace("'", "''") + "'" for kind in kinds)
+
+
+_SUMMED_UP = _names(PROGRESS)
 
 
 def _text(value: Any) -> Any:
@@ -35,6 +42,16 @@ class Reader:
         if (key := self.value("SELECT id FROM sessions WHERE session = ?", clean(session))) is None:
             raise Refused("not_found", f"There is no session {session!r}.")
         return int(key)
+
+    def complete(self, start: str) -> str:
+        """The id of the one session that begins so."""
+        query = "SELECT session FROM sessions WHERE session >= ?1 AND session < ?1 || char(127) ORDER BY 1 LIMIT 6"
+        found: list[str] = [it for (it,) in self.all(query, clean(start))] if start else []
+        if not found:
+            raise Refused("not_found", f"There is no session {start!r}.")
+        if len(found) > 1 and found[0] != start:
+            raise Refused("invalid", f"More than one session begins with {start!r}: {', '.join(found)}.")
+        return found[0]
 
     def summaries(self, where: str, *values: Any) -> list[tuple[int, Summary]]:
         query = f"SELECT id, {_SUMMARY} FROM sessions WHERE session IS NOT NULL AND {where}"
@@ -78,6 +95,31 @@ class Reader:
             after = entry.seq
         return entries[:limit]
 
+    def page_before(self, key: int, after: int, before: int, limit: int, brief: bool) -> list[Entry]:
+        """The last events between these two, oldest first. A brief page has no progress that a step has summed up."""
+        where = f"(seq > {self.step_boundary(key, END)} OR type NOT IN ({_SUMMED_UP}))" if brief else "TRUE"
+        query = f"SELECT {_COLUMNS} FROM events WHERE session = ? AND seq > ? AND seq <= ? AND {where}"
+        for part, _, upto in reversed(self.lineage(key)):
+            if found := self._entries(f"{query} ORDER BY seq DESC LIMIT ?", part, after, min(upto, before - 1), limit):
+                return found[::-1]
+        return []
+
+    def waiting(self, key: int, last: int) -> list[Entry]:
+        """The additions and edits of the inputs that no step had taken, and nobody had withdrawn, by this event."""
+        own = "session = ?1 AND seq <= ?2 AND json_valid(data)"
+        return self._entries(
+            f"SELECT {_COLUMNS} FROM events WHERE type IN ('inbox/add', 'inbox/edit') AND {own} AND seq > ("
+            f"SELECT coalesce(max(seq), 0) FROM events WHERE type IN ('session/fork', 'session/import') AND {own}"
+            ") AND data ->> 'input' NOT IN (SELECT taken.value FROM events, json_each(data, '$.inputs') AS taken "
+            f"WHERE events.type IN ('step/start', 'inbox/remove') AND {own}) ORDER BY seq",
+            *(key, last),
+            most=math.inf,
+        )
+
+    def latest(self, key: int, *kinds: type[Event], where: str = "TRUE") -> Entry | None:
+        """It costs as much as there are events after it."""
+        return self._latest(key, END, "events", f"type IN ({_names(kinds)}) AND {where}")
+
     def history(self, key: int, after: int = 0) -> Iterator[list[Entry]]:
         """What a fold needs, page by page: all events, less the progress that finished steps have summed up."""
         settled = self.step_boundary(key, END)
@@ -85,8 +127,7 @@ class Reader:
 
     def of_types(self, key: int, after: int, last: int, kinds: Iterable[type[Event]] | None) -> Iterator[list[Entry]]:
         """The events of these kinds, or of all but the progress."""
-        names = ", ".join("'" + kind.type.replace("'", "''") + "'" for kind in kinds or PROGRESS)
-        return self._pages(key, after, last, f"type {'' if kinds else 'NOT'} IN ({names})")
+        return self._pages(key, after, last, f"type {'' if kinds else 'NOT'} IN ({_names(kinds or PROGRESS)})")
 
     def step_boundary(self, key: int, last: int) -> int:
         """The seq of the latest end of a step or start of a turn, up to `last`. It costs no more than one step."""
@@ -134,13 +175,13 @@ class Reader:
                 yield entries
                 after = entries[-1].seq
 
-    def _entries(self, query: str, *values: Any) -> list[Entry]:
+    def _entries(self, query: str, *values: Any, most: float = PAGE_BYTES) -> list[Entry]:
         entries, size = [], 0
         with self._rows(query, *values) as rows:
             for seq, name, time, data, crc in rows:
                 whole = name and data and type(time) is float and checksum(seq, time, name, data) == crc
                 entries.append(Entry(seq, name, time, data) if whole else damaged(seq, name or b""))
-                if (size := size + len(entries[-1].data)) > PAGE_BYTES:
+                if (size := size + len(entries[-1].data)) > most:
                     break
         return entries
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import apsw
-import attrs
 
+from callboard.storage.answers import Hit
 from callboard.storage.events import AssistantMessage, Event, Title, ToolCall, ToolResult, UserMessage
 from callboard.storage.log import Log
 from callboard.storage.rows import END, Entry
@@ -25,16 +25,6 @@ _UNSPACED = (
 )
 _TERMS = re.compile(r'"([^"]+)"|(\S+)')
 _AROUND = 70
-
-
-@attrs.frozen
-class Hit:
-    session: str
-    title: str
-    seq: int
-    type: str
-    time: float
-    snippet: str
 
 
 def _text(event: Event) -> str:

@@ -51,13 +51,20 @@ class Pen:
     """Its holder has gone, leaving writes that the disk has not taken yet."""
     progress: Signal = attrs.Factory(Signal)
 
-    async def flushed(self, patient: bool = True) -> None:
-        """Wait for the commit of all that has been sent so far. Only the patient wait for a full disk."""
+    async def flushed(self, patient: bool = True, unless: "Write | None" = None) -> None:
+        """Wait for the commit of all that has been sent so far, `unless` that write is refused.
+
+        Only the patient wait for a full disk.
+        """
         if (sent := self.sent) > self.done:
             self.writer.hurry()
-        await self.progress.until(lambda: self.done >= sent or (not patient and self.writer.trouble))
-        if self.done < sent and (trouble := self.writer.trouble):
-            raise Refused(trouble.code, trouble.message)
+
+        def refusal() -> Refused | None:
+            return (unless and unless.refusal) or (None if patient or self.done >= sent else self.writer.trouble)
+
+        await self.progress.until(lambda: self.done >= sent or refusal())
+        if why := refusal():
+            raise Refused(why.code, why.message)
         if self.broken:
             raise self.broken
 

@@ -1,5 +1,6 @@
 """Rows of configuration, the plugins that they name, and whether they can all start."""
 
+import contextlib
 import difflib
 import graphlib
 import inspect
@@ -99,8 +100,12 @@ def _load(name: str, row: Row, structure: Structure) -> Planned:
         if row.config:
             raise refusal(name, row, f"it takes no configuration, and was given {', '.join(row.config)}.")
         return Planned(row, found, None)
+    kind = found.parameters["config"]
+    if not row.config and attrs.has(kind):
+        with contextlib.suppress(TypeError, ValueError):  # it has no need of a converter, which takes time to make
+            return Planned(row, found, kind())
     try:
-        return Planned(row, found, structure(row.config, found.parameters["config"]))
+        return Planned(row, found, structure(row.config, kind))
     except Refused as error:
         raise refusal(name, row, error.message) from None
 

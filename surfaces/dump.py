@@ -1,16 +1,14 @@
 """The final configuration as TOML, with the layer that set each value and without secrets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tomlkit
 
 from callboard.storage.codec import converter
 from callboard.storage.events import Json
-from callboard.supervisor.rows import Placed
-from callboard.surfaces.layers import Composition
-from callboard.surfaces.runtime import plan
+from callboard.supervisor.rows import Placed, Planned, Row
 
 HIDDEN = "[hidden]"
 _NAMES = r"key(?!_variable|word)|secret|token|passw|credential|auth|bearer|cookie|webhook|dsn"
@@ -19,9 +17,8 @@ _IN_A_URL = re.compile(r"(?<=://)\S+(?=@)|(?<=\?)[^\s#]+|(?<=/)[\w-]{20,}")
 _IN_TEXT = re.compile(rf"((?:{_NAMES})\w*\s*[=:]\s*|bearer\s+)\S+|\b()(?:sk|gh[a-z]|xox[a-z])[-_][\w-]{{12,}}", re.I)
 
 
-def dump(composition: Composition) -> Iterator[str]:
-    planned = plan(composition)
-    for name, row in composition.rows().items():
+def dump(rows: Mapping[str, Row], planned: Mapping[str, Planned]) -> Iterator[str]:
+    for name, row in rows.items():
         origins = row.origins if isinstance(row, Placed) else {}
         defaults = converter.unstructure(planned[name].config) if name in planned else None
         values = {"plugin": row.plugin, "disabled": row.disabled, "restart": row.restart}

@@ -9,22 +9,13 @@ import attrs
 
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.commands import AsPrompt, Commands
-from callboard.storage.events import ApprovalAsked, Event, Json, Problem, TurnEnd
+from callboard.storage.events import Json
 from callboard.storage.log import Log
 from callboard.supervisor.compose import Plugin, Tree
-from callboard.surfaces.following import Following
+from callboard.surfaces.following import Answer, Following
 from callboard.surfaces.home import find_home
 from callboard.surfaces.layers import Composition
 from callboard.surfaces.runtime import open_runtime
-
-
-@attrs.frozen
-class Answer:
-    text: str
-    reason: str
-    """Why the turn ended: `completed`, unless something went wrong."""
-    error: Problem | None
-    events: tuple[Event, ...]
 
 
 @attrs.frozen
@@ -43,18 +34,14 @@ class Callboard:
 
     async def ask(self, session: str, text: str, *, approve: bool = False) -> Answer:
         """Send a prompt and wait for the end of its turn. Every approval meanwhile gets `approve` for its answer."""
-        events: list[Event] = []
         with contextlib.closing(self.tree[Log].follow(session)) as cursor:
-            following = Following(await self.sessions.prompt(session, text))
+            following = Following(await self.sessions.prompt(session, text), events=[])
             while following.reason is None:
+                while following.approvals:
+                    await self.sessions.answer(session, following.approvals.pop(0).approval, approve)
                 for entry in await cursor.next():
-                    if following.reason is None:
-                        events.append(event := entry.event())
-                        following.apply(event)
-                        if isinstance(event, ApprovalAsked):
-                            await self.sessions.answer(session, event.approval, approve)
-        error = events[-1].error if isinstance(events[-1], TurnEnd) else None
-        return Answer(following.answer, following.reason, error, tuple(events))
+                    following.apply(entry.event())
+        return following.outcome()
 
 
 @contextlib.asynccontextmanager

@@ -4,6 +4,8 @@ import re
 
 from callboard.storage.codec import dumps
 from callboard.storage.events import (
+    ApprovalAnswered,
+    ApprovalAsked,
     AssistantMessage,
     Chunk,
     Compacted,
@@ -16,6 +18,7 @@ from callboard.storage.events import (
     ToolStart,
     TurnEnd,
     TurnResume,
+    UserMessage,
 )
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -29,8 +32,9 @@ def inert(text: str) -> str:
 
 
 class Progress:
-    def __init__(self, colour: bool) -> None:
-        self._colour = colour
+    def __init__(self, colour: bool, watching: bool = False) -> None:
+        """Someone who is only `watching` is also shown what others say and are asked."""
+        self._colour, self._watching = colour, watching
         self._stream: str | None = None
         """What is being streamed, so that the next thing starts on a line of its own."""
         self._mid_line = False
@@ -43,6 +47,15 @@ class Progress:
                 return self._flow(kind, text, "2" if kind == "reasoning" else "")
             case AssistantMessage(interrupted=True):
                 return self.line("(the reply was interrupted)", "33")
+            case UserMessage(origin="user") if self._watching:
+                return self.line(f"» {event.text}", "1")
+            case ApprovalAsked() if self._watching:
+                asked = self.line(f"Approval {event.approval} is needed for {event.name}. {event.reason}", "1;33")
+                return asked + self.line(event.preview)
+            case ApprovalAnswered() if self._watching:
+                return self.line(
+                    f"({'allowed' if event.allow else 'denied'}{f' by {event.by}' * bool(event.by)})", "33"
+                )
             case ToolCall():
                 self._unannounced[event.call] = event
             case ToolStart():

@@ -53,6 +53,7 @@ from callboard.actors.seams.world import (
     World,
     WorldError,
 )
+from callboard.storage.answers import Policy
 from callboard.storage.events import (
     AssistantMessage,
     Chunk,
@@ -75,7 +76,6 @@ from callboard.storage.events import (
     UserMessage,
     event,
 )
-from callboard.storage.ledger import Policy
 from callboard.storage.log import Log
 from callboard.storage.rows import Entry
 from callboard.storage.secrets import Secrets
@@ -85,7 +85,8 @@ from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks, Next
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces.embedding import Answer, Callboard, open_callboard
+from callboard.surfaces.embedding import Callboard, open_callboard
+from callboard.surfaces.following import Answer
 
 __all__ = [
     "EXECUTE",

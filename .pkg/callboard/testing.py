@@ -14,7 +14,8 @@ from callboard.storage.events import Json
 from callboard.storage.transcript import Request
 from callboard.supervisor.compose import Plugin, plugin
 from callboard.supervisor.hooks import Hooks, Next
-from callboard.surfaces.embedding import Answer, Callboard, open_callboard
+from callboard.surfaces.embedding import Callboard, open_callboard
+from callboard.surfaces.following import Answer
 
 __all__ = ["Trial", "call", "open_trial", "say"]
 

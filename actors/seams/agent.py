@@ -9,6 +9,7 @@ import attrs
 
 from callboard.actors.seams.models import Emitter, Failure, Reply
 from callboard.actors.state import State
+from callboard.storage.answers import Cancelled
 from callboard.storage.codec import storable
 from callboard.storage.events import (
     Event,
@@ -179,15 +180,8 @@ class Presets(Registry[Template]):
     pass
 
 
-@attrs.frozen
-class Cancelled:
-    turn: int | None
-    """The turn that was hit, if any."""
-    withdrawn: tuple[Input, ...] = ()
-
-
 class Sessions(Protocol):
-    """The loop. Methods raise Refused."""
+    """The loop. Methods raise Refused. `by` names, for the log, the token of whoever asks."""
 
     permission: Permission
     """What a new session gets unless it names another."""
@@ -203,18 +197,38 @@ class Sessions(Protocol):
         """The model changes at the next turn, the permission at the next tool call."""
 
     async def prompt(
-        self, session: str, text: str, mode: Mode = "queue", key: str | None = None, images: tuple[Image, ...] = ()
+        self,
+        session: str,
+        text: str,
+        mode: Mode = "queue",
+        key: str | None = None,
+        images: tuple[Image, ...] = (),
+        by: str | None = None,
     ) -> str:
         """Return the input's id once it is on disk."""
 
+    async def edit(
+        self, session: str, input: str, text: str | None, mode: Mode | None, first: bool, by: str | None = None
+    ) -> None:
+        """Change a person's input that is still waiting."""
+
+    async def withdraw(self, session: str, input: str, by: str | None = None) -> Input: ...
+
     async def cancel(
-        self, session: str, keep_queue: bool = False, turn: int | None = None, call: str | None = None
+        self,
+        session: str,
+        keep_queue: bool = False,
+        turn: int | None = None,
+        call: str | None = None,
+        by: str | None = None,
     ) -> Cancelled:
         """Return once the turn, or just this call of it, has stopped and the log says so."""
 
-    async def cancel_job(self, session: str, job: str) -> None: ...
+    async def cancel_job(self, session: str, job: str, by: str | None = None) -> None: ...
 
-    async def answer(self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "") -> bool:
+    async def answer(
+        self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "", by: str | None = None
+    ) -> bool:
         """Return whether the call was allowed, which is up to whoever answered first."""
 
     async def attend(self, session: str, work: Callable[[Agent], Awaitable[T]]) -> T:

@@ -5,8 +5,9 @@ from typing import Protocol
 
 import attrs
 
+from callboard.storage.answers import Capability, Clarification, Compaction, Exchange, Policy
 from callboard.storage.events import AssistantMessage, ModelChoice, Usage, UserMessage
-from callboard.storage.ledger import CallFailure, CallState, Policy
+from callboard.storage.ledger import CallFailure, CallState
 
 LONGEST_OUTPUT = 65_536
 """In UTF-16 code units."""
@@ -54,12 +55,6 @@ class Outcome:
     """The output reached `max_tokens`."""
 
 
-@attrs.frozen
-class Capability:
-    healthy: bool
-    reason: str | None = None
-
-
 class Auxiliary(Protocol):
     def register_purpose(self, purpose: str) -> None:
         """Allow one more, beside `clarify`, `compaction` and `session-title`, while the calling plugin runs."""
@@ -89,31 +84,8 @@ def explain(failure: CallFailure) -> str:
     return f"the auxiliary call failed with {failure.code}"
 
 
-@attrs.frozen
-class Compaction:
-    generation: int
-    tokens_before: int
-    tokens_after: int
-
-
 class Compactor(Protocol):
     async def compact(self, session: str) -> Compaction: ...
-
-
-@attrs.frozen
-class Exchange:
-    question: str
-    answer: str
-    """One of the options, or the user's own words."""
-
-
-@attrs.frozen
-class Clarification:
-    call: str
-    draft: str
-    question: str | None
-    """None once the draft is clear."""
-    options: tuple[str, ...]
 
 
 class Clarifier(Protocol):

@@ -56,11 +56,27 @@ class Commands(Registry[Command]):
 class Method:
     params: type
     handle: Callable[[Any], Awaitable[object]]
+    reads: bool
 
 
 class Methods(Registry[Method]):
-    def register(self, name: str, params: type[P]) -> Callable[[Callable[[P], Awaitable[object]]], None]:
-        """Answer this websocket method with the decorated function. Raise Refused for an error."""
-        if name.partition("/")[0] in ("session", "approval", "auxiliary", "command", "daemon"):
+    def register(
+        self, name: str, params: type[P], *, reads: bool = False
+    ) -> Callable[[Callable[[P], Awaitable[object]]], None]:
+        """Answer this websocket method with the decorated function. Raise Refused for an error.
+
+        It takes a token that controls, or if it only `reads`, one that watches. A token for one session can call it
+        only with that id in the parameter `session`.
+        """
+        if name.partition("/")[0] in (
+            "session",
+            "approval",
+            "auxiliary",
+            "command",
+            "daemon",
+            "list",
+            "queue",
+            "token",
+        ):
             raise Refused("config", f"The method {name!r} is in one of Callboard's own groups. Use a name of yours.")
-        return lambda handle: self.add(name, Method(params, handle))
+        return lambda handle: self.add(name, Method(params, handle, reads))

@@ -121,13 +121,13 @@ class Models(Registry[Provider]):
 
     def usable(self, label: str | None) -> str:
         """This `provider/model`, or the default for None, if it can be called."""
-        label = label or self._default or self._offered()
+        if not (label := label or self._default or next(iter(self.offers()), None)):
+            raise Refused("config", f"No model key is set.\n{self._advice}")
         if problem := self[self.choose(label).provider].problem():
             raise Refused("config", problem)
         return label
 
-    def _offered(self) -> str:
+    def offers(self) -> list[str]:
+        """The usual model of each provider that can serve as the default, best first."""
         offers = [(offer[0], f"{name}/{offer[1]}") for name, it in self.items() if (offer := it.offer())]
-        if not offers:
-            raise Refused("config", f"No model key is set.\n{self._advice}")
-        return min(offers)[1]
+        return [label for _, label in sorted(offers)]

@@ -6,13 +6,14 @@ import re
 import types
 import typing
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import attrs
 
 from callboard.actors.seams.agent import Agent, named_by, sound
 from callboard.actors.seams.world import Change, OnOutput, Workspace
 from callboard.storage.events import Json, Recovery, Result, ToolSchema
+from callboard.storage.rows import Summary
 from callboard.supervisor.hooks import Emit, Waterfall
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.registry import Registry
@@ -105,6 +106,11 @@ class Tools(Registry[Tool]):
             return function
 
         return register
+
+
+class ToolServers(Protocol):
+    def bring(self, session: Summary, entries: Json) -> None:
+        """Give one session these MCP servers, by name as in mcp.json, in place of any that it was brought before."""
 
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}

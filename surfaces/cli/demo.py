@@ -11,11 +11,11 @@ from pathlib import Path
 
 import trio
 
-from callboard.storage.codec import decode, dumps
 from callboard.storage.events import ApprovalAsked, Chunk, Event, TurnEnd
 from callboard.supervisor.cell import sole
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces.client import Client, notice, open_client
+from callboard.surfaces.client.client import Client, connect
+from callboard.surfaces.home import notice
 from callboard.surfaces.progress import Progress
 
 TASK = "The test in this folder fails. Fix the code."
@@ -57,8 +57,8 @@ class Demo:
             (self.workspace / name).write_text(text)
         self.narrate("The model in this demo is SCRIPTED. The daemon, its log, its sandbox and its tools are real.")
         async with self.daemon() as (process, client):
-            session = (await client.call("session/create", cwd=str(self.workspace)))["session"]
-            await client.call("session/prompt", session=session, text=TASK)
+            session = await client.create(self.workspace)
+            await client.prompt(session, TASK)
             self.narrate(f"Task: {TASK}")
             if isinstance(await self.watch(client, session, kill=True), TurnEnd):
                 return False
@@ -73,14 +73,13 @@ class Demo:
         return passed and isinstance(ended, TurnEnd) and ended.reason == "completed"
 
     async def watch(self, client: Client, session: str, kill: bool) -> Event:
-        await client.call("session/watch", session=session, after=self.seen)
-        while True:
-            for entry in (await client.receive()).get("params", {}).get("events", ()):
-                event, self.seen = decode(entry["type"], dumps(entry["data"])), entry["seq"]
+        async with client.watch(session, self.seen) as watch:
+            while True:
+                event, self.seen = (await anext(watch)).event(), watch.after
                 print(self.progress.render(event), end="", flush=True)
                 if isinstance(event, ApprovalAsked):
                     self.narrate(f"{event.reason} The demo allows its own command.")
-                    await client.send("approval/answer", session=session, approval=event.approval, allow=True)
+                    await client.approve(session, event.approval)
                 if isinstance(event, TurnEnd) or (kill and isinstance(event, Chunk) and KILL_AT in event.text):
                     return event
 
@@ -92,7 +91,9 @@ class Demo:
         serve = ["serve", "--port", "0", "--patch", str(Path(__file__).with_suffix(".toml"))]
         argv = [sys.executable, "-P", "-m", "callboard.surfaces.cli", *serve]
         with tempfile.TemporaryFile() as errors:
-            process = await trio.lowlevel.open_process(argv, env=variables, stdin=subprocess.DEVNULL, stderr=errors)
+            process = await trio.lowlevel.open_process(
+                argv, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors
+            )
             try:
                 while notice(self.home).get("pid") != process.pid:
                     if process.poll() is not None:
@@ -100,7 +101,7 @@ class Demo:
                             "failed", f"The daemon did not start: {os.pread(errors.fileno(), 9999, 0).decode()}"
                         )
                     await trio.sleep(0.01)
-                async with open_client(self.home) as client:
+                async with connect(home=self.home) as client:
                     yield process, client
             finally:
                 process.terminate()

@@ -11,7 +11,7 @@ from callboard.actors.seams.world import Place, World, WorldError
 from callboard.storage.log import Log
 from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces.cli.options import composition_of
+from callboard.surfaces.cli.options import UNSERVED, composition_of
 from callboard.surfaces.health import nodes
 from callboard.surfaces.progress import inert
 from callboard.surfaces.runtime import open_runtime, plan
@@ -31,8 +31,7 @@ async def _examine(args: argparse.Namespace) -> int:
     try:
         for usual in ("headless", "web"):
             plan(composition_of(args, usual))
-        # The daemon's rows, less those that would take its place.
-        composition = composition_of(args, "web", {name: {"disabled": True} for name in ("websocket", "reload")})
+        composition = composition_of(args, "web", UNSERVED | {"reload": {"disabled": True}})
         async with open_runtime(composition, os.environ, "run") as tree:
             _say("ok", f"Configuration: {len(tree.planned)} rows start.")
             tree[Log].sessions(1)

@@ -19,7 +19,7 @@ from callboard.storage.codec import nearest
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.rows import Plugin
 from callboard.surfaces import layers
-from callboard.surfaces.cli.once import put_json, put_table
+from callboard.surfaces.cli.output import put_json, put_table
 from callboard.surfaces.home import find_home, write_private
 from callboard.surfaces.layers import Added, Composition, own_profiles, profile_file, read_profile
 from callboard.surfaces.runtime import plan

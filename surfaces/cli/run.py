@@ -4,16 +4,15 @@ import argparse
 import contextlib
 import logging
 import os
-import sys
 
 import trio
 
 from callboard.actors.attachments import image_of
-from callboard.actors.sessions import PROMPT_LIMIT
 from callboard.storage.events import Image
 from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.options import composition_of, print_config
+from callboard.surfaces.cli.output import read_prompt
 from callboard.surfaces.cli.signals import Stop, open_stop
 from callboard.surfaces.headless import Headless, Task
 from callboard.surfaces.runtime import open_runtime
@@ -28,17 +27,7 @@ def main(args: argparse.Namespace) -> int:
         return print_config(composition_of(args, "headless"))
     if args.preset and args.session:
         raise Refused("invalid", "A preset is for a new session.")
-    text = args.prompt
-    if text == "-":
-        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
-            try:
-                text = stdin.read(PROMPT_LIMIT + 1)
-            except UnicodeDecodeError:
-                raise Refused("invalid", "The prompt on standard input is not UTF-8 text.") from None
-    if not (text.strip() or args.image):
-        raise Refused("invalid", "The prompt is empty.")
-    if len(text) > PROMPT_LIMIT:
-        raise Refused("invalid", f"The prompt is over the limit of {PROMPT_LIMIT:,} characters.")
+    text = read_prompt(args.prompt, may_be_empty=bool(args.image))
     return trio.run(_run, args, text, tuple(image_of(path) for path in args.image))
 
 

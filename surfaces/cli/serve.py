@@ -16,12 +16,12 @@ from callboard.surfaces.runtime import open_runtime
 logger = logging.getLogger("callboard")
 
 DESCRIPTORS = 65536
+_LISTENING = ("port", "host", "certificate", "key_file", "behind_proxy")
 
 
 def main(args: argparse.Namespace) -> int:
-    composition = composition_of(
-        args, "web", {} if args.port is None else {"websocket": {"config": {"port": args.port}}}
-    )
+    given = {name: value for name in _LISTENING if (value := getattr(args, name)) is not None}
+    composition = composition_of(args, "web", {"websocket": {"config": given}} if given else {})
     if args.dump_config:
         return print_config(composition)
     logs.configure()

@@ -1,7 +1,6 @@
-"""The commands that list, search and change sessions."""
+"""The commands that search and change sessions."""
 
 import argparse
-import time
 
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.auxiliary import Compactor
@@ -9,7 +8,8 @@ from callboard.storage.events import Title
 from callboard.storage.log import Log
 from callboard.storage.search import search
 from callboard.supervisor.compose import Tree
-from callboard.surfaces.cli.once import once, put, put_json, put_table
+from callboard.surfaces.cli.once import once
+from callboard.surfaces.cli.output import put, put_json, put_table
 
 
 def main(args: argparse.Namespace) -> int:
@@ -19,12 +19,6 @@ def main(args: argparse.Namespace) -> int:
 async def _act(tree: Tree, args: argparse.Namespace) -> None:
     sessions, log = tree[Sessions], tree[Log]
     match args.command:
-        case "sessions" if args.json:
-            put_json(log.sessions(args.limit, archived=args.archived))
-        case "sessions":
-            found = log.sessions(args.limit, archived=args.archived)
-            when = (time.strftime("%Y-%m-%d %H:%M", time.localtime(it.updated)) for it in found)
-            put_table([(it.session, at, it.status, it.cwd, it.title) for it, at in zip(found, when, strict=True)])
         case "search":
             hits = await search(log, " ".join(args.query), args.limit, args.session)
             if args.json:

@@ -1,33 +1,27 @@
 """`callboard status`."""
 
 import argparse
-import json
-import os
-from typing import Any
 
 import trio
 
-from callboard.surfaces.client import open_client
-from callboard.surfaces.home import find_home
+from callboard.surfaces.cli.output import put, put_json
+from callboard.surfaces.client.client import connect
 from callboard.surfaces.progress import inert
+from callboard.surfaces.protocol.daemon import Health, Status
 
 
-async def _ask() -> Any:
-    async with open_client(find_home(os.environ)) as client:
-        return await client.call("daemon/status")
+async def _ask() -> Health:
+    async with connect() as client:
+        return await client.call(Status())
 
 
 def main(args: argparse.Namespace) -> int:
-    status = trio.run(_ask)
+    health = trio.run(_ask)
     if args.json:
-        print(json.dumps(status))
+        put_json([health])
         return 0
-    print(f"pid {status['pid']}, profile {status['profile']}\n\n{'':44}{'state':10}{'restarts':>8}{'mailbox':>9}")
-    for it in status["cells"]:
-        name, mailbox = "  " * it["depth"] + it["path"].split("/", it["depth"])[-1], it["mailbox"]
-        print(
-            inert(
-                f"{name:43} {it['state']:10}{it['restarts']:8}{'' if mailbox is None else mailbox:>9}  {it['note']}"
-            ).rstrip()
-        )
+    put(f"pid {health.pid}, profile {health.profile}\n\n{'':44}{'state':10}{'restarts':>8}{'mailbox':>9}\n")
+    for it in health.cells:
+        name, mailbox = "  " * it.depth + it.path.split("/", it.depth)[-1], "" if it.mailbox is None else it.mailbox
+        put(inert(f"{name:43} {it.state:10}{it.restarts:8}{mailbox:>9}  {it.note}").rstrip() + "\n")
     return 0

@@ -6,9 +6,10 @@ token's delay. Every write is of whole frames, so the two writers can take turns
 """
 
 import struct
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import trio
+from trio_websocket import WebSocketConnection
 
 from callboard.supervisor.signal import Signal
 
@@ -25,7 +26,7 @@ def frame(opcode: int, payload: bytes) -> bytes:
 
 
 class Wire(trio.abc.Stream):
-    def __init__(self, stream: trio.SocketStream, read: bytes) -> None:
+    def __init__(self, stream: trio.abc.Stream, read: bytes) -> None:
         """`read` is what the gate has taken from the stream already. Closing the stream is left to the gate too."""
         self._stream, self._read = stream, read
         self._closed = self._said_close = self._writing = False
@@ -51,9 +52,6 @@ class Wire(trio.abc.Stream):
             self._writing = False
             self._written.notify()
 
-    async def send_texts(self, texts: Iterable[bytes]) -> None:
-        await self.send_all(b"".join([frame(TEXT, text) for text in texts]))
-
     async def say_close(self, code: int, reason: str) -> None:
         await self.send_all(frame(CLOSE, struct.pack("!H", code) + reason.encode("ascii", "replace")[:120]))
 
@@ -62,3 +60,18 @@ class Wire(trio.abc.Stream):
 
     async def aclose(self) -> None:
         self._closed = True
+
+
+class SocketLine(NamedTuple):
+    socket: WebSocketConnection
+    wire: Wire
+
+    @property
+    def closed(self) -> object:
+        return self.socket.closed
+
+    async def receive(self) -> str | bytes:
+        return await self.socket.get_message()
+
+    async def send(self, texts: list[bytes]) -> None:
+        await self.wire.send_all(b"".join([frame(TEXT, text) for text in texts]))

@@ -7,18 +7,11 @@ import attrs
 import pytest
 import trio
 
-from callboard.actors.seams.auxiliary import (
-    LONGEST_OUTPUT,
-    Auxiliary,
-    Clarifier,
-    Compactor,
-    Exchange,
-    ModelConfig,
-    Question,
-)
+from callboard.actors.seams.auxiliary import LONGEST_OUTPUT, Auxiliary, Clarifier, Compactor, ModelConfig, Question
 from callboard.storage import spending
+from callboard.storage.answers import Exchange, Policy
 from callboard.storage.events import Title, Usage, UserMessage
-from callboard.storage.ledger import CallFailure, Policy, without_path
+from callboard.storage.ledger import CallFailure, without_path
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.refusal import Refused
 from support.model_server import PROVIDERS, USAGE, Say

@@ -8,8 +8,8 @@ from callboard.actors.plugins.context.compaction import cut_for
 from callboard.actors.plugins.models.chat import Chat
 from callboard.actors.plugins.models.encoder import Encoder
 from callboard.actors.seams.auxiliary import Auxiliary, Compactor
+from callboard.storage.answers import Policy
 from callboard.storage.events import AssistantMessage, Compacted, ModelChoice, ToolCall, ToolResult, UserMessage
-from callboard.storage.ledger import Policy
 from callboard.storage.rows import Entry
 from callboard.storage.transcript import Transcript
 from callboard.supervisor.refusal import Refused

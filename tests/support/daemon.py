@@ -94,7 +94,7 @@ class Home:
         self.workspace.mkdir(parents=True)
         self.command = COMMAND
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "CALLBOARD_HOME": str(self.path), **server.env()}
-        self.daemon, server.separate = None, True
+        self.daemon, self.port, server.separate = None, 0, True
         self._processes, self._clients = [], []
 
     def patch(self, text):
@@ -119,9 +119,11 @@ class Home:
             return json.loads((self.path / "daemon.json").read_text())
         return {}
 
-    def serve(self, **options):
+    def serve(self, *args, port=None, **options):
+        """A port that is given is kept for restarts."""
+        self.port = port or self.port
         with self.errors.open("ab") as errors:
-            self.daemon = self.spawn("serve", "--port", "0", stdout=errors, stderr=errors, **options)
+            self.daemon = self.spawn("serve", "--port", self.port, *args, stdout=errors, stderr=errors, **options)
         eventually(lambda: self.daemon.poll() is not None or self.notice().get("pid") == self.daemon.pid)
         assert self.daemon.poll() is None, self.errors.read_text()
         return self.connect()

@@ -7,17 +7,9 @@ import attrs
 
 from callboard.actors.plugins.context.narration import narrate, question
 from callboard.actors.seams.agent import Agent, Sessions
-from callboard.actors.seams.auxiliary import (
-    Auxiliary,
-    Clarification,
-    Clarifier,
-    Exchange,
-    ModelConfig,
-    Question,
-    Resolved,
-    explain,
-)
+from callboard.actors.seams.auxiliary import Auxiliary, Clarifier, ModelConfig, Question, Resolved, explain
 from callboard.actors.seams.models import Models
+from callboard.storage.answers import Clarification, Exchange
 from callboard.storage.codec import parse_json
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.refusal import Refused

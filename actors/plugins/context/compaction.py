@@ -23,9 +23,10 @@ from callboard.actors.seams.agent import (
     Retry,
     Sessions,
 )
-from callboard.actors.seams.auxiliary import Auxiliary, Compaction, Compactor, explain
+from callboard.actors.seams.auxiliary import Auxiliary, Compactor, explain
 from callboard.actors.seams.models import Models
 from callboard.actors.state import State
+from callboard.storage.answers import Compaction
 from callboard.storage.events import AssistantMessage, Compacted, ModelChoice, Problem, Pruning, ToolResult, UserMessage
 from callboard.storage.ledger import CallFailure
 from callboard.storage.transcript import Message, Transcript, pruned, weight

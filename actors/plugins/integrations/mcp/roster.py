@@ -10,11 +10,13 @@ import attrs
 import trio
 
 from callboard.actors import trust
+from callboard.actors.plugins.integrations.mcp.config import Config
 from callboard.actors.plugins.integrations.mcp.entries import Address, Command, Resolver
 from callboard.actors.plugins.integrations.mcp.listing import Memory
-from callboard.actors.plugins.integrations.mcp.server import Config, Server
+from callboard.actors.plugins.integrations.mcp.server import Server
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.world import World
+from callboard.storage.events import Json
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.restart import Restart
@@ -66,6 +68,13 @@ class Roster:
             logger.warning("%s", problem)
         self.problem = problem
 
+    def take(self, parent: Cell, entries: Json) -> None:
+        """For servers that were handed over, and are in no file. They start in the folder of `path`."""
+        problems: list[str] = []
+        self._apply(parent, self._resolve(entries, problems))
+        if problems:
+            raise Refused("invalid", " ".join(problems))
+
     def stop(self) -> None:
         for name in list(self.servers):
             self._remove(name)
@@ -78,8 +87,11 @@ class Roster:
             command = f"callboard trust {shlex.quote(str(self._word.folder))}"
             self.untrusted = f"{self._path} is not trusted as it stands. To run its servers, read it and run: {command}"
             return {}
+        return self._resolve(trust.entries(self._path, content), problems)
+
+    def _resolve(self, entries: Json, problems: list[str]) -> dict[str, Command | Address]:
         targets = {}
-        for name, entry in trust.entries(self._path, content).items():
+        for name, entry in entries.items():
             try:
                 if target := self._setting.resolver.resolve(entry, self._path.parent):
                     targets[name] = target

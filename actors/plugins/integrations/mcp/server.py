@@ -6,9 +6,9 @@ import logging
 import math
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
+from callboard.actors.plugins.integrations.mcp.config import Config
 from callboard.actors.plugins.integrations.mcp.entries import Address, Command
 from callboard.actors.plugins.integrations.mcp.listing import Listed, Memory
 from callboard.actors.seams.tools import Call, Effect, Tool
@@ -25,19 +25,6 @@ logger = logging.getLogger("callboard")
 
 FIRST_DELAY_S = 0.5
 LONGEST_DELAY_S = 30.0
-_positive = attrs.validators.gt(0)
-
-
-@attrs.frozen
-class Config:
-    call_timeout_s: float = attrs.field(default=60, validator=_positive)
-    """For one tool call."""
-    connect_timeout_s: float = attrs.field(default=60, validator=_positive)
-    """For starting a server and for each listing of its tools."""
-    first_wait_s: float = attrs.field(default=5, validator=attrs.validators.ge(0))
-    """How long after its start a step may wait for a server whose tools have never been seen."""
-    idle_s: float = attrs.field(default=300, validator=_positive)
-    """How long a project's servers outlast the work of its sessions."""
 
 
 class Server:
