@@ -1,0 +1,40 @@
+// The token is in an HttpOnly cookie for a secret path. The console only knows that path.
+
+import { kept } from "./store.js";
+
+export function socketPath() {
+  const secret = kept.get("at");
+  return secret && `/ws/${encodeURIComponent(secret)}`;
+}
+
+/** Keep what a login link left in the address. Gives the reason if the link was no good. */
+export function takeLoginFromAddress() {
+  const [whole, secret] = location.hash.match(/^#(?:at=([\w-]+)|expired)$/) ?? [];
+  if (!whole) return "";
+  history.replaceState(null, "", "/");
+  if (secret) kept.set("at", secret);
+  return secret ? "" : "That link has expired.";
+}
+
+export async function logIn(token) {
+  if (!/^[!-~]{1,1000}$/.test(token)) throw new Error("That is not a token.");
+  const response = await fetch("/login", { headers: { Authorization: `Bearer ${token}` } }).catch(() => {
+    throw new Error("The daemon cannot be reached.");
+  });
+  if (response.status === 401) throw new Error("That token is unknown, or has been revoked.");
+  if (!response.ok) throw new Error(`The daemon answered ${response.status}.`);
+  kept.set("at", (await response.text()).trim());
+}
+
+export async function logOut() {
+  await fetch(`${socketPath()}/logout`);
+  kept.set("at", null);
+  location.replace("/");
+}
+
+/** A failed websocket does not say why. This tells a bad login from a daemon that is away. */
+export const isRefused = (path) =>
+  fetch(path, { cache: "no-store", signal: AbortSignal.timeout(5000) }).then(
+    (response) => response.status === 401,
+    () => false,
+  );

@@ -1,0 +1,74 @@
+// The person's words until the daemon has them: drafts, and prompts that are sent until they are answered.
+
+import { call, connection } from "./connection.js";
+import { report } from "./notices.js";
+import { kept, keptInTab, randomId, Store } from "./store.js";
+
+const LONGEST = 4_000_000;
+
+class Drafts extends Store {
+  #texts = new Map();
+
+  of(session) {
+    if (!this.#texts.has(session)) this.#texts.set(session, kept.get(`draft.${session}`, ""));
+    return this.#texts.get(session);
+  }
+
+  write(session, text) {
+    this.#texts.set(session, text);
+    kept.set(`draft.${session}`, text || null);
+    this.set();
+  }
+
+  /** Put texts back, ahead of whatever has been typed since. */
+  restore(session, texts) {
+    this.write(session, [...texts, this.of(session)].filter(Boolean).join("\n\n"));
+  }
+}
+
+class Outbox extends Store {
+  prompts = keptInTab.get("outbox", []);
+
+  constructor() {
+    super();
+    connection.on("open", () => this.prompts.forEach((it) => this.#deliver(it)));
+  }
+
+  send(session, text, mode = "queue") {
+    const prompt = { session, text, mode, key: randomId() };
+    if (text.length > LONGEST) {
+      return this.#refuse(prompt, new Error(`A prompt can have ${LONGEST.toLocaleString("en")} characters at most.`));
+    }
+    this.#keep([...this.prompts, prompt]);
+    if (connection.status === "open") this.#deliver(prompt);
+  }
+
+  /** The daemon has it. */
+  settle(key) {
+    if (this.prompts.some((it) => it.key === key)) this.#keep(this.prompts.filter((it) => it.key !== key));
+  }
+
+  async #deliver(prompt) {
+    try {
+      await call("session/prompt", prompt);
+    } catch (error) {
+      if (error.code === "offline") return;
+      if (error.code === "unavailable") return void setTimeout(() => this.#deliver(prompt), 1000);
+      this.#refuse(prompt, error);
+    }
+    this.settle(prompt.key);
+  }
+
+  #refuse(prompt, error) {
+    drafts.restore(prompt.session, [prompt.text]);
+    report(error);
+  }
+
+  #keep(prompts) {
+    keptInTab.set("outbox", prompts);
+    this.set({ prompts });
+  }
+}
+
+export const drafts = new Drafts();
+export const outbox = new Outbox();

@@ -1,0 +1,22 @@
+// The input that waits for a step, folded from events.
+
+export function foldQueue(queue, { type, data }) {
+  switch (type) {
+    case "inbox/add":
+      return data.origin === "user" ? [...queue, data] : queue;
+    case "inbox/edit": {
+      const old = queue.find((it) => it.input === data.input);
+      if (!old) return queue;
+      const edited = { ...old, text: data.text ?? old.text, mode: data.mode ?? old.mode };
+      return data.first ? [edited, ...queue.filter((it) => it !== old)] : queue.map((it) => (it === old ? edited : it));
+    }
+    case "inbox/remove":
+    case "step/start":
+      return queue.filter((it) => !data.inputs.includes(it.input));
+    case "session/fork":
+    case "session/import":
+      return [];
+    default:
+      return queue;
+  }
+}

@@ -1,0 +1,79 @@
+// Markdown as elements. markdown-it only parses: its tokens become nodes here, so no text is ever read as HTML.
+
+import MarkdownIt from "../vendor/markdown-it.mjs";
+import { Copy, LongText } from "./controls.js";
+import { h, html, useRef } from "./view.js";
+
+const parser = new MarkdownIt({ html: false, linkify: true, breaks: true, maxNesting: 40 });
+parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or `setup.py` would be a link
+const LONGEST = 400_000;
+const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote em strong s table thead tbody tr th td".split(" "));
+
+function link(href, children) {
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) return children;
+  return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
+}
+
+function branch(token, children) {
+  if (token.type === "link_open") return link(token.attrGet("href"), children);
+  if (token.hidden || !TAGS.has(token.tag)) return children;
+  if (token.tag === "table") return h("div", { class: "table" }, h("table", null, children));
+  const align = token.attrGet("style")?.match(/center|right/)?.[0];
+  return h(token.tag, { start: token.attrGet("start"), class: align && `align-${align}` }, children);
+}
+
+function leaf(token) {
+  switch (token.type) {
+    case "inline":
+      return nodes(token.children);
+    case "code_inline":
+      return h("code", null, token.content);
+    case "fence":
+    case "code_block":
+      return html`<div class="code">
+        <div class="code-head"><span>${token.info.trim().split(/\s/)[0]}</span><${Copy} text=${token.content} label="Copy code" /></div>
+        <pre><code>${token.content}</code></pre>
+      </div>`;
+    case "image":
+      return link(token.attrGet("src"), `[image${token.content && `: ${token.content}`}]`);
+    case "softbreak":
+    case "hardbreak":
+      return h("br");
+    case "hr":
+      return h("hr");
+    default:
+      return token.content;
+  }
+}
+
+function nodes(tokens) {
+  const open = [{ children: [] }];
+  for (const token of tokens) {
+    if (token.nesting > 0) open.push({ token, children: [] });
+    else {
+      const closed = token.nesting < 0 && open.pop();
+      open.at(-1).children.push(closed ? branch(closed.token, closed.children) : leaf(token));
+    }
+  }
+  return open[0].children;
+}
+
+/** Parse only what follows the blocks that are settled: all but the last two, which more text could still change. */
+function grow(settled, text) {
+  const tail = text.slice(settled.length);
+  const tokens = parser.parse(tail, {});
+  const blocks = nodes(tokens);
+  const starts = tokens.filter((it) => it.level === 0 && it.nesting >= 0);
+  if (starts.length > 2) {
+    const lines = tail.split(/(?<=\n|\r(?!\n))/, starts.at(-2).map[0]);
+    settled.length += lines.join("").length;
+    settled.blocks.push(...blocks.splice(0, starts.length - 2));
+  }
+  return [...settled.blocks, ...blocks];
+}
+
+export function Markdown({ text, streaming }) {
+  const settled = useRef({ length: 0, blocks: [] });
+  if (text.length > LONGEST) return html`<${LongText} text=${text} first=${50_000} />`;
+  return h("div", { class: "markdown" }, streaming ? grow(settled.current, text) : nodes(parser.parse(text, {})));
+}

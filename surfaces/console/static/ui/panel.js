@@ -1,0 +1,41 @@
+// The side panel: sections about the open session. A closed section is not drawn, and so asks for nothing.
+
+import { connection } from "../data/connection.js";
+import { kept } from "../data/store.js";
+import { IconButton } from "./controls.js";
+import { Icon } from "./icons.js";
+import { Timeline } from "./timeline.js";
+import { Tree } from "./tree.js";
+import { Usage } from "./usage.js";
+import { html, onEscape, useState, useStore } from "./view.js";
+
+/** A `View` gets the `session`, and `onShow(seq)` to scroll the transcript. It is drawn again with each change. */
+const SECTIONS = [
+  { title: "Timeline", View: Timeline },
+  { title: "Usage", View: Usage },
+  { title: "Supervision", View: Tree, closed: true, when: () => connection.can.seeAll },
+];
+
+function Section({ title, View, closed, session, onShow }) {
+  const [open, setOpen] = useState(() => kept.get(`section.${title}`, !closed));
+  function toggle() {
+    kept.set(`section.${title}`, !open);
+    setOpen(!open);
+  }
+  return html`<section aria-label=${title}>
+    <h2><button type="button" aria-expanded=${open} onClick=${toggle}>${title}<${Icon} name="right" /></button></h2>
+    ${open && html`<div class="section-body"><${View} session=${session} onShow=${onShow} /></div>`}
+  </section>`;
+}
+
+export function Panel({ session, onShow, onClose }) {
+  useStore(session);
+  return html`<aside class="panel" aria-label="Details" onKeyDown=${onEscape(onClose)}>
+    <header class="bar-top"><strong class="grow">Details</strong><${IconButton} icon="close" label="Close details" onClick=${onClose} /></header>
+    <div class="sections">
+      ${SECTIONS.filter((it) => it.when?.(session) ?? true).map(
+        (it) => html`<${Section} key=${it.title} ...${it} session=${session} onShow=${onShow} />`,
+      )}
+    </div>
+  </aside>`;
+}
