@@ -8,7 +8,7 @@ from callboard.storage.events import AssistantMessage, Compacted, Event, Forked,
 from callboard.storage.rows import Summary
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
@@ -27,21 +27,21 @@ def markdown(summary: Summary, events: Iterable[Event]) -> Iterator[str]:
                 yield f"## {_plain(event.origin.capitalize())}" + f" (with {len(event.images)} images)" * bool(
                     event.images
                 )
-                yield _fenced(event.text)
+                yield fenced(event.text)
             case AssistantMessage() if event.text.strip() or event.tool_calls:
                 yield "## Assistant" + " (interrupted)" * event.interrupted
                 if event.text.strip():
-                    yield _fenced(event.text, "markdown")
+                    yield fenced(event.text, "markdown")
                 for call in event.tool_calls:
                     names[call.call] = call.name
                     yield f"### Call of {_plain(call.name)}"
-                    yield _fenced(dumps(call.arguments).decode(), "json")
+                    yield fenced(dumps(call.arguments).decode(), "json")
             case ToolResult():
                 yield f"### Result of {_plain(names.pop(event.call, 'a call'))}: {event.status}"
-                yield _fenced(str(event.details["diff"]), "diff") if event.details.get("diff") else _fenced(event.text)
+                yield fenced(str(event.details["diff"]), "diff") if event.details.get("diff") else fenced(event.text)
             case Compacted(summary=str(text)):
                 yield f"## Compaction {event.generation}"
-                yield _fenced(text)
+                yield fenced(text)
             case Forked():
                 yield f"*Forked here from {_plain(event.parent)}.*"
             case TurnEnd() if event.reason != "completed":

@@ -11,6 +11,7 @@ from callboard.storage.events import (
     Compacted,
     Event,
     JobEnd,
+    Json,
     StepRetry,
     ToolCall,
     ToolOutput,
@@ -29,6 +30,12 @@ _SHOWN_LINES = 12
 def inert(text: str) -> str:
     """Text that cannot move the cursor, reorder what is shown or talk to the terminal. Nothing is hidden."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def subject(arguments: Json) -> str:
+    """What a tool call is about."""
+    given = (arguments.get(name) for name in ("command", "file_path", "pattern"))
+    return str(next(filter(None, given), None) or dumps(arguments).decode())
 
 
 class Progress:
@@ -86,9 +93,7 @@ class Progress:
     def _announce(self, call: str) -> str:
         if not (it := self._unannounced.pop(call, None)):
             return ""
-        given = (it.arguments.get(name) for name in ("command", "file_path", "pattern"))
-        subject = str(next(filter(None, given), None) or dumps(it.arguments).decode())
-        return self.line(f"> {it.name} {_clipped(subject, 3)}", "1;36")
+        return self.line(f"> {it.name} {_clipped(subject(it.arguments), 3)}", "1;36")
 
     def _result(self, result: ToolResult) -> str:
         live = result.call in self._live

@@ -59,6 +59,7 @@ def test_the_embedding_and_websocket_examples(home, server):
     for code, printed in [
         (EMBEDDING, "completed It adds.\n"),
         (blocks(ROOT / "docs/websocket.md", "python")[0], "It adds."),
+        *((it, "It adds.\n") for it in blocks(ROOT / "docs/client.md", "python")),
     ]:
         done = subprocess.run(
             [sys.executable, "-c", code], cwd=home.workspace, env=home.env, capture_output=True, text=True
@@ -75,13 +76,14 @@ def test_every_example_of_settings_is_accepted(home):
         assert done.returncode == 0, text + done.stderr
 
 
-def test_the_reference_is_as_the_classes_give_it():
-    assert (ROOT / "docs/reference.md").read_text() == reference.page(), "run tests/support/reference.py"
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_a_reference_page_is_as_the_classes_give_it(name):
+    assert (ROOT / "docs" / name).read_text() == reference.PAGES[name](), "run tests/support/reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#\s]*)(?:#([^)]+))?\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
+        text = (page.parent / target if target else page).read_text(errors="replace")
         headings = [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in re.findall(r"^#+ (.*)", text, re.M)]
         assert not anchor or anchor in headings, f"{target}#{anchor}"

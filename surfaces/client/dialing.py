@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import SplitResult, urlsplit
 
 import trio
 from trio_websocket import (
@@ -14,7 +16,7 @@ from trio_websocket import (
     ConnectionRejected,
     HandshakeError,
     WebSocketConnection,
-    open_websocket_url,
+    wrap_client_stream,
 )
 
 from callboard.storage.owners import DAEMON, Owners
@@ -84,8 +86,16 @@ def _pinned(certificate: str | None) -> ssl.SSLContext | None:
 
 
 def remote(url: str, token: str | None, tls: ssl.SSLContext | None) -> Dial:
-    if not url.startswith(("ws://", "wss://")):
+    try:
+        sound = (parts := urlsplit(url)).scheme in ("ws", "wss") and parts.hostname and parts.port != 0
+    except ValueError:
+        sound = False
+    if not (sound and url.isascii()):
         raise Refused("config", f"A daemon's address is like wss://host:7420/ws, not {url!r}.")
+    if parts.scheme == "ws" and not re.fullmatch(r"localhost|127(\.\d+){3}|::1", parts.hostname or ""):
+        raise Refused(
+            "config", f"{url} would carry the token across the network in the clear. Use wss://, or a tunnel."
+        )
     if not token:
         raise Refused("config", f"{url} needs a token. Make one there with `callboard token create`.")
     return lambda: _open(url, token, tls)
@@ -95,24 +105,40 @@ def remote(url: str, token: str | None, tls: ssl.SSLContext | None) -> Dial:
 async def _open(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterator[Line]:
     if not (token.isascii() and token.strip().isprintable()):
         raise Refused("config", "That is not a token: it has a line break or a character outside ASCII.")
+    headers, parts = [(b"Authorization", f"Bearer {token.strip()}".encode())], urlsplit(url)
     try:
-        async with (
-            open_websocket_url(
-                url,
-                tls,
-                extra_headers=[(b"Authorization", f"Bearer {token.strip()}".encode())],
-                max_message_size=1 << 28,
-                receive_buffer_size=1 << 16,
-                connect_timeout=CONNECT_S,
-                disconnect_timeout=1,
-            ) as socket,
-            trio.open_nursery() as nursery,
-        ):
+        async with contextlib.AsyncExitStack() as stack, trio.open_nursery() as nursery:
+            with trio.fail_after(CONNECT_S):
+                stream = await _reach(parts, tls, stack)
+                socket = await wrap_client_stream(
+                    nursery,
+                    stream,
+                    parts.netloc,
+                    parts.path or "/ws",
+                    extra_headers=headers,
+                    max_message_size=1 << 28,
+                    receive_buffer_size=1 << 16,
+                )
             nursery.start_soon(_keep_alive, socket)
             yield Line(socket.send_message, socket.get_message)
             nursery.cancel_scope.cancel()
     except* (HandshakeError, ConnectionClosed, trio.TooSlowError, trio.BrokenResourceError, OSError) as group:
         raise _refusal(url, group) from None
+
+
+async def _reach(
+    url: SplitResult, tls: ssl.SSLContext | None, stack: contextlib.AsyncExitStack
+) -> "trio.SocketStream | trio.SSLStream[trio.SocketStream]":
+    """Left to trio-websocket, a certificate that is refused would look like a daemon that never answers."""
+    stream = await trio.open_tcp_stream(url.hostname or "", url.port or (443 if url.scheme == "wss" else 80))
+    stack.push_async_callback(trio.aclose_forcefully, stream)
+    if url.scheme != "wss":
+        return stream
+    secure = trio.SSLStream(
+        stream, tls or ssl.create_default_context(), server_hostname=url.hostname, https_compatible=True
+    )
+    await secure.do_handshake()
+    return secure
 
 
 async def _keep_alive(socket: WebSocketConnection) -> None:
@@ -134,7 +160,5 @@ def _refusal(url: str, error: BaseException) -> Refused:
     if isinstance(error, ConnectionRejected):
         said = (error.body or b"").decode(errors="replace").strip()[:200]
         return Refused("disconnected", f"{url} answered {error.status_code}. {said}")
-    while cause := error.__cause__ or error.__context__:
-        if isinstance(error := cause, ssl.SSLError):
-            break
-    return Refused("disconnected", f"There is no connection to {url}: {error}")
+    why = "it does not answer" if isinstance(error, trio.TooSlowError) else error.__cause__ or error
+    return Refused("disconnected", f"There is no connection to {url}: {why}")

@@ -36,7 +36,7 @@ class Client:
         self._stack = contextlib.ExitStack()
         options = {"additional_headers": headers, "proxy": None, "max_size": None, "close_timeout": 0.2, **options}
         self.socket = self._stack.enter_context(connect(notice["url"], **options))
-        self.events = defaultdict(list)
+        self.events, self.listed = defaultdict(list), {}
         self._replies, self._ids = {}, itertools.count(1)
 
     def close(self):
@@ -49,7 +49,10 @@ class Client:
 
     def receive(self, timeout=20):
         message = json.loads(self.socket.recv(timeout))
-        if "method" in message:
+        if message.get("method") == "list/changed":
+            self.listed |= {it["session"]: it for it in message["params"]["sessions"]}
+            self.listed = {name: it for name, it in self.listed.items() if name not in message["params"]["deleted"]}
+        elif "method" in message:
             self.events[message["params"]["session"]] += message["params"]["events"]
         else:
             self._replies[message["id"]] = message
@@ -92,7 +95,7 @@ class Home:
     def __init__(self, folder, server):
         self.path, self.workspace, self.errors = folder / "home", folder / "workspace", folder / "stderr"
         self.workspace.mkdir(parents=True)
-        self.command = COMMAND
+        self.command, self.tls = COMMAND, None
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "CALLBOARD_HOME": str(self.path), **server.env()}
         self.daemon, self.port, server.separate = None, 0, True
         self._processes, self._clients = [], []
@@ -128,8 +131,9 @@ class Home:
         assert self.daemon.poll() is None, self.errors.read_text()
         return self.connect()
 
-    def connect(self, **options):
-        self._clients.append(client := Client(self.notice(), **options))
+    def connect(self, token=None, **options):
+        notice = self.notice() | ({"token": token} if token else {})
+        self._clients.append(client := Client(notice, ssl=self.tls, **options))
         return client
 
     def stop(self, how=signal.SIGKILL):

@@ -1,21 +1,21 @@
-"""Writes docs/reference.md from the shipped rows' configuration classes:
+"""Writes docs/reference.md from the shipped rows' configuration classes, and docs/protocol.md from the protocol's:
 
-python tests/support/reference.py > docs/reference.md
+python tests/support/reference.py
 """
 
-import ast
 import inspect
-import itertools
 import json
 import pkgutil
 import re
 import sys
 import typing
+from pathlib import Path
 
 import attrs
 
 from callboard.storage.codec import converter
 from callboard.surfaces import layers
+from callboard.surfaces.protocol.schema import notes, schema
 
 
 def settings(kind, above=""):
@@ -23,12 +23,6 @@ def settings(kind, above=""):
         yield from settings(typing.get_args(kind)[1], f"{above}NAME.")
     if not attrs.has(kind):
         return
-    body = ast.parse(inspect.getsource(kind)).body[0].body
-    notes = {
-        field.target.id: " ".join(note.value.value.split())
-        for field, note in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr)
-    }
     for field in attrs.fields(kind):
         default = field.default.factory() if isinstance(field.default, attrs.Factory) else field.default
         shown = (
@@ -49,7 +43,7 @@ def settings(kind, above=""):
                 f"`{above}{field.name}`",
                 "`" + name.replace("|", "\\|") + "`",
                 shown and f"`{shown}`",
-                notes.get(field.name, ""),
+                notes(kind).get(field.name, ""),
             )
         yield from below
 
@@ -74,5 +68,56 @@ def page():
     return "\n".join(lines) + "\n"
 
 
+def shape(schema):
+    match schema:
+        case {"$ref": name}:
+            return f"[{(name := name.rpartition('/')[2])}](#{name.lower()})"
+        case {"anyOf": kinds}:
+            return " or ".join(map(shape, kinds))
+        case {"enum": values}:
+            return ", ".join(f"`{it}`" for it in values)
+        case {"items": items}:
+            return f"list of {shape(items)}"
+    return schema["type"]
+
+
+def protocol_page():
+    whole = schema()
+    definitions, lines = whole["$defs"], ["# Protocol"]
+
+    def fields(heading, reference, more="", defaults=False):
+        found = definitions[reference["$ref"].rpartition("/")[2]]
+        lines.extend(["", f"### {heading}"])
+        if about := f"{found.get('description', '')} {more}".strip():
+            lines.extend(["", about])
+        lines.extend(["", "| Field | Type | Meaning |", "|---|---|---|"] * bool(found["properties"]))
+        for name, it in found["properties"].items():
+            optional = defaults and name not in found["required"]
+            usual = f" Default: `{json.dumps(it['default'])}`." if optional and it["default"] else ""
+            lines.append(f"| `{name}{'?' * optional}` | {shape(it)} | {(it.get('description', '') + usual).strip()} |")
+
+    lines += [
+        "",
+        "Every method, event and type of the [websocket](websocket.md). `callboard schema` prints them as JSON",
+    ]
+    lines += ["Schema, and `tests/support/reference.py` writes this page.", "", "## Methods"]
+    for name, it in whole["methods"].items():
+        fields(f"`{name}`", it["params"], f"Needs `{it['needs']}`. Result: {shape(it['result'])}.", defaults=True)
+    for group in ("notifications", "events"):
+        lines += ["", f"## {group.capitalize()}"]
+        for name, it in whole[group].items():
+            fields(f"`{name}`", it)
+    lines += ["", "## Types"]
+    shown = set()
+    while linked := sorted(set(re.findall(r"\[(\w+)\]\(#", "\n".join(lines))) - shown):
+        for name in linked:
+            fields(name, {"$ref": name})
+        shown |= set(linked)
+    return "\n".join(lines) + "\n"
+
+
+PAGES = {"reference.md": page, "protocol.md": protocol_page}
+
 if __name__ == "__main__":
-    print(page(), end="")
+    for name, write in PAGES.items():
+        (Path(__file__).parents[2] / "docs" / name).write_text(write())

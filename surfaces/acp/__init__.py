@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, for editors. It is a client of a runtime in its own process."""

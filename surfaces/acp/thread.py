@@ -1,0 +1,103 @@
+"""One session that an editor has open."""
+
+import contextlib
+import secrets
+
+import trio
+
+from callboard.storage.events import ApprovalAsked, Image, Input, Json
+from callboard.storage.rows import Summary
+from callboard.supervisor.refusal import Refused
+from callboard.supervisor.signal import Signal
+from callboard.surfaces.acp.stdio import Stdio
+from callboard.surfaces.acp.updates import Updates
+from callboard.surfaces.client.client import Client
+from callboard.surfaces.following import Following
+from callboard.surfaces.protocol.sessions import Logged, Read
+from callboard.surfaces.protocol.turns import AnswerApproval
+
+
+class Thread:
+    def __init__(self, client: Client, stdio: Stdio, summary: Summary) -> None:
+        self.summary, self.scope = summary, trio.CancelScope()
+        self._client, self._stdio, self._session = client, stdio, summary.session
+        self._updates = Updates(summary.cwd, summary.permission)
+        self._prompts: dict[str, Following | None] = {}
+        """By key. Each is followed from its own event, which may come before the answer that names it."""
+        self._asking: dict[str, trio.CancelScope] = {}
+        self._shown, self._over = Signal(), False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._prompts)
+
+    def tell(self, update: Json) -> None:
+        self._stdio.notify("session/update", {"sessionId": self._session, "update": update})
+
+    async def replay(self, head: int) -> None:
+        pages, before = list[tuple[Logged, ...]](), head + 1
+        while page := (await self._client.call(Read(self._session, before=before, brief=True))).events:
+            pages.append(page)
+            before = page[0].seq
+        while pages:
+            for it in pages.pop():
+                for update in self._updates.of(it.event()):
+                    self.tell(update)
+            await self._stdio.room()
+
+    async def run(self, after: int, task_status: trio.TaskStatus[None]) -> None:
+        try:
+            with self.scope:
+                async with self._client.watch(self._session, after) as watch, trio.open_nursery() as nursery:
+                    task_status.started()
+                    with contextlib.suppress(Refused):  # it was deleted
+                        while True:
+                            self._show(await watch.next(), nursery)
+                            await self._stdio.room()
+                    nursery.cancel_scope.cancel()
+        finally:
+            self._over = True
+            self._shown.notify()
+
+    async def prompt(self, text: str, images: tuple[Image, ...]) -> Following:
+        """Return once all of its turn has been shown. One that is sent during a turn steers it."""
+        steers, key = self.busy, secrets.token_hex(12)
+        self._prompts[key] = None
+        try:
+            await self._client.prompt(self._session, text, "steer" if steers else "queue", key, images)
+            await self._shown.until(lambda: self._over or ((it := self._prompts[key]) and it.reason))
+            return it if (it := self._prompts[key]) and it.reason else Following("", reason="cancelled")
+        finally:
+            del self._prompts[key]
+
+    def _show(self, page: list[Logged], nursery: trio.Nursery) -> None:
+        for event in (it.event() for it in page):
+            if isinstance(event, Input) and event.key in self._prompts:
+                self._prompts[event.key] = Following(event.input)
+                self._updates.own.add(event.input)
+            for following in filter(None, self._prompts.values()):
+                following.apply(event)
+            for update in self._updates.of(event):
+                self.tell(update)
+        waiting = {it.approval: it for following in filter(None, self._prompts.values()) for it in following.approvals}
+        for approval in self._asking.keys() - waiting.keys():
+            self._asking.pop(approval).cancel()
+        for approval in (it for it in waiting if it not in self._asking):
+            self._asking[approval] = scope = trio.CancelScope()
+            nursery.start_soon(self._ask, waiting[approval], scope)
+        self._shown.notify()
+
+    async def _ask(self, asked: ApprovalAsked, scope: trio.CancelScope) -> None:
+        names = {"allow_once": "Allow", "allow_always": "Allow for the rest of the session", "reject_once": "Deny"}
+        options = [
+            {"optionId": it, "kind": it, "name": names[it]} for it in names if asked.rule or it != "allow_always"
+        ]
+        params = {"sessionId": self._session, "toolCall": self._updates.approval(asked), "options": options}
+        with scope, contextlib.suppress(Refused):  # the call was cancelled meanwhile
+            match await self._stdio.ask("session/request_permission", params):
+                case {"outcome": {"outcome": "cancelled"}}:
+                    await self._client.cancel(self._session)
+                case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "allow_always" as chosen}}:
+                    await self._client.call(AnswerApproval(self._session, asked.approval, True, chosen != "allow_once"))
+                case _:
+                    await self._client.approve(self._session, asked.approval, False)
