@@ -18,7 +18,7 @@ from callboard.surfaces.websocket.connection import Connection
 
 class _Queues(NamedTuple):
     requests: trio.MemoryReceiveChannel[str]
-    replies: trio.MemorySendChannel[bytes]
+    replies: trio.MemorySendChannel[list[bytes]]
     closed: bool = True
     """As far as last words go: nobody is left to hear them."""
 
@@ -26,15 +26,14 @@ class _Queues(NamedTuple):
         return await self.requests.receive()
 
     async def send(self, texts: list[bytes]) -> None:
-        for text in texts:
-            await self.replies.send(text)
+        await self.replies.send(texts)
 
 
 def open_own_client(tree: Tree) -> contextlib.AbstractAsyncContextManager[Client]:
     @contextlib.asynccontextmanager
     async def dial() -> AsyncIterator[Line]:
         await tree.settled()
-        (ask, requests), (replies, hear) = trio.open_memory_channel[str](1), trio.open_memory_channel[bytes](1)
+        (ask, requests), (replies, hear) = trio.open_memory_channel[str](1), trio.open_memory_channel[list[bytes]](1)
         ended = trio.CancelScope()
         serving = tree.root.spawn(
             "client",

@@ -1,10 +1,11 @@
 """Finding a daemon, and opening a websocket to it."""
 
 import contextlib
+import functools
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ _TOO_BIG = 1009
 
 class Line(NamedTuple):
     send: Callable[[str], Awaitable[None]]
-    receive: Callable[[], Awaitable[str | bytes]]
+    receive: Callable[[], Awaitable[Sequence[str | bytes]]]
 
 
 Dial = Callable[[], AbstractAsyncContextManager[Line]]
@@ -120,7 +121,7 @@ async def _open(url: str, token: str, tls: ssl.SSLContext | None) -> AsyncIterat
                     receive_buffer_size=1 << 16,
                 )
             nursery.start_soon(_keep_alive, socket)
-            yield Line(socket.send_message, socket.get_message)
+            yield Line(socket.send_message, functools.partial(_receive, socket))
             nursery.cancel_scope.cancel()
     except* (HandshakeError, ConnectionClosed, trio.TooSlowError, trio.BrokenResourceError, OSError) as group:
         raise _refusal(url, group) from None
@@ -139,6 +140,10 @@ async def _reach(
     )
     await secure.do_handshake()
     return secure
+
+
+async def _receive(socket: WebSocketConnection) -> list[str | bytes]:
+    return [await socket.get_message()]
 
 
 async def _keep_alive(socket: WebSocketConnection) -> None:

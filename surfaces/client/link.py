@@ -34,6 +34,8 @@ class Link:
         self.trouble: Refused | None = None
         """Why there is no connection just now."""
         self.changed = Signal()
+        """The connection was made or lost."""
+        self._also: set[Signal] = set()
         self.listeners: list[Callable[[str, Any], None]] = []
         self._dial, self._patience_s = dial, patience_s
         self._given_up = False
@@ -50,12 +52,13 @@ class Link:
                 async with self._dial() as line, trio.open_nursery() as nursery:
                     self.epoch, self.trouble, self._given_up = self.epoch + 1, None, False
                     pause, lost_at = FIRST_PAUSE_S, math.inf
-                    self.changed.notify()
+                    self._announce()
                     if self.epoch == 1:
                         task_status.started()
                     nursery.start_soon(self._write, line)
                     while True:
-                        self._dispatch(orjson.loads(await line.receive()))
+                        for text in await line.receive():
+                            self._dispatch(orjson.loads(text))
             except (Refused, BaseExceptionGroup) as error:
                 if not isinstance(why := sole(error), Refused) or not self.epoch:
                     raise why from None
@@ -69,9 +72,17 @@ class Link:
     def close(self) -> None:
         self._lose(Refused("disconnected", "The client has been closed."), True)
 
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Wait on `changed`, unless the daemon is gone for good."""
-        await self.changed.until(lambda: condition() or self._given_up)
+    def _announce(self) -> None:
+        for signal in (self.changed, *self._also):
+            signal.notify()
+
+    async def until(self, condition: Callable[[], object], signal: Signal) -> None:
+        """Wait for this signal or the connection to bring it about, unless the daemon is gone for good."""
+        self._also.add(signal)
+        try:
+            await signal.until(lambda: condition() or self._given_up)
+        finally:
+            self._also.discard(signal)
         if not condition() and self.trouble:
             raise Refused(self.trouble.code, self.trouble.message)
 
@@ -87,7 +98,7 @@ class Link:
     async def request(self, method: str, params: object, repeatable: bool) -> Any:
         tries = 0
         while True:
-            await self.until(lambda: not self.trouble)
+            await self.until(lambda: not self.trouble, self.changed)
             ident = next(self._ids)
             text = dumps({"jsonrpc": "2.0", "id": ident, "method": method, "params": params}).decode()
             self._pending[ident] = pending = _Pending(text)
@@ -119,7 +130,6 @@ class Link:
         if "method" in message:
             for listener in self.listeners:
                 listener(message["method"], message["params"])
-            self.changed.notify()
         elif pending := self._pending.pop(message["id"], None):
             pending.reply = message
             pending.over.set()
@@ -133,4 +143,4 @@ class Link:
             pending.over.set()
         self._pending.clear()
         self._outbox.clear()
-        self.changed.notify()
+        self._announce()

@@ -6,6 +6,7 @@ What the daemon sends is only a short cut. Whenever that does not hold the next 
 from collections import deque
 from typing import Any, Self
 
+from callboard.supervisor.signal import Signal
 from callboard.surfaces.client.link import Link
 from callboard.surfaces.protocol import turns
 from callboard.surfaces.protocol.sessions import Logged, Read
@@ -27,6 +28,7 @@ class Watch:
         """Of the last event that was given out. Keep them to go on in another process."""
         self._link, self._others, self._from_now = link, others, after is None
         self._head = self._epoch = 0
+        self._moved = Signal()
         self._pushed: deque[list[dict[str, Any]]] = deque(maxlen=KEPT)
         self._page: deque[Logged] = deque()
 
@@ -36,7 +38,11 @@ class Watch:
 
     def hear(self, events: list[dict[str, Any]]) -> None:
         self._pushed.append(events)
-        self._head = max(self._head, events[-1]["seq"])
+        self._reach(events[-1]["seq"])
+
+    def _reach(self, head: int) -> None:
+        self._head = max(self._head, head)
+        self._moved.notify()
 
     async def start(self) -> None:
         """Raises `stale_cursor` if the log does not hold the last event as it was seen, as after a restored backup."""
@@ -45,8 +51,7 @@ class Watch:
             self._head = 0
             head = (await self._link.request(turns.Watch.method, turns.Watch(self.session), True))["head"]
             for it in self._others:  # the daemon has one place for them all, and it has just moved
-                it._head = max(it._head, head)
-            self._link.changed.notify()
+                it._reach(head)
             if self._from_now:
                 self.after, self._from_now = head, False
             elif self.after:
@@ -71,7 +76,7 @@ class Watch:
 
     async def _fill(self) -> None:
         while not self._page:
-            await self._link.until(lambda: self.behind or self._link.epoch != self._epoch)
+            await self._link.until(lambda: self.behind or self._link.epoch != self._epoch, self._moved)
             await self.start()
             while self._pushed and self._pushed[0][0]["seq"] <= self.after + 1:
                 if fresh := [it for it in self._pushed.popleft() if it["seq"] > self.after]:
