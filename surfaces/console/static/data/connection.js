@@ -54,7 +54,11 @@ class Connection extends Store {
     const socket = new WebSocket(`${location.protocol === "https:" ? "wss" : "ws"}://${location.host}${path}`);
     this.#socket = socket;
     this.#silences = 0;
-    socket.onopen = () => this.call("daemon/options").then((options) => this.#ready(options), () => socket.close());
+    socket.onopen = () =>
+      this.call("daemon/options").then(
+        (options) => this.#ready(options),
+        () => socket.close(),
+      );
     socket.onmessage = ({ data }) => this.#receive(JSON.parse(data));
     socket.onclose = ({ code }) => this.#lose(code);
   }

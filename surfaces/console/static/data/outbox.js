@@ -32,6 +32,7 @@ class Outbox extends Store {
   constructor() {
     super();
     connection.on("open", () => this.prompts.forEach((it) => this.#deliver(it)));
+    addEventListener("beforeunload", (event) => this.prompts.length && event.preventDefault());
   }
 
   send(session, text, mode = "queue") {
@@ -48,7 +49,13 @@ class Outbox extends Store {
     if (this.prompts.some((it) => it.key === key)) this.#keep(this.prompts.filter((it) => it.key !== key));
   }
 
+  takeBack(prompt) {
+    drafts.restore(prompt.session, [prompt.text]);
+    this.settle(prompt.key);
+  }
+
   async #deliver(prompt) {
+    if (!this.prompts.includes(prompt)) return;
     try {
       await call("session/prompt", prompt);
     } catch (error) {
@@ -60,7 +67,7 @@ class Outbox extends Store {
   }
 
   #refuse(prompt, error) {
-    drafts.restore(prompt.session, [prompt.text]);
+    this.takeBack(prompt);
     report(error);
   }
 

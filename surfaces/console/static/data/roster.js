@@ -27,7 +27,10 @@ class Roster extends Store {
   async #load() {
     const before = new Map(this.sessions);
     await call("list/watch");
-    await Promise.all([this.more(null), call("session/list", { at_work: true, limit: 1000 }).then((it) => this.learn(it.sessions))]);
+    await Promise.all([
+      this.more(null),
+      call("session/list", { at_work: true, limit: 1000 }).then((it) => this.learn(it.sessions)),
+    ]);
     // What has not been heard of again may have changed, or gone, while we were away.
     for (const [id, old] of before) if (this.sessions.get(id) === old) this.sessions.delete(id);
     this.set({ loaded: true });
@@ -62,7 +65,12 @@ class Roster extends Store {
     const listed = [...this.sessions.values()].filter(
       (it) => it.archived === this.archived || (!this.archived && it.status === "waiting"),
     );
-    return [...Map.groupBy(listed.sort((a, b) => b.created - a.created), (it) => it.cwd)];
+    return [
+      ...Map.groupBy(
+        listed.sort((a, b) => b.created - a.created),
+        (it) => it.cwd,
+      ),
+    ];
   }
 }
 

@@ -81,7 +81,10 @@ export class Session extends Store {
 
   async cancel() {
     const { withdrawn } = await this.call("session/cancel", { turn: this.transcript.turn?.number });
-    drafts.restore(this.id, withdrawn.map((it) => it.text));
+    drafts.restore(
+      this.id,
+      withdrawn.map((it) => it.text),
+    );
   }
 
   async fork(at, draft = "") {
@@ -131,9 +134,7 @@ export class Session extends Store {
 
   #hold(events) {
     const folded = events.slice(events.findIndex(isBoundary));
-    const transcript = new Transcript(folded);
-    transcript.settings ??= this.summary;
-    this.set({ loaded: true, events, transcript, timeline: new Timeline(folded) });
+    this.set({ loaded: true, events, transcript: new Transcript(folded), timeline: new Timeline(folded) });
   }
 
   #take(events) {
@@ -153,6 +154,9 @@ export class Session extends Store {
   /** Do it once, however often it is asked for meanwhile. */
   #soon(name, ms, act) {
     if (this.#timers.has(name) || this.#closed) return;
-    this.#timers.set(name, setTimeout(() => this.#timers.delete(name) && act(), ms));
+    this.#timers.set(
+      name,
+      setTimeout(() => this.#timers.delete(name) && act(), ms),
+    );
   }
 }

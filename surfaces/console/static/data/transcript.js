@@ -1,9 +1,18 @@
 // What a run of events looks like: a fold to flat items, with no I/O and no DOM.
 //
-// An item has a `kind`, which picks its card, a `key`, and the `seq` and `time` of its first event. It is replaced and
+// An item has a `kind`, which picks its card, a `key`, and the `seq` at which it is placed. It is replaced and
 // never changed, so a card is drawn again only when its item is. Events of unknown types are passed over.
 
 const OUTPUT_KEPT = 40_000;
+
+const BEFORE_A_REPLY = new Set([
+  "step/start",
+  "user/message",
+  "step/retry",
+  "turn/resume",
+  "context/compacted",
+  "assistant/message",
+]);
 
 /** A fold can begin at these, as nothing that follows them belongs to an earlier item. */
 export const isBoundary = ({ seq, type }) => seq === 1 || type === "turn/start" || type === "step/start";
@@ -23,6 +32,7 @@ export class Transcript {
   /** The last event before the step in hand, or before its turn if it is the first. */
   beforeStep = 0;
   #places = new Map();
+  #slot = { seq: 0, place: 0 };
 
   constructor(events = []) {
     for (const event of events) this.apply(event);
@@ -30,6 +40,7 @@ export class Transcript {
 
   apply(event) {
     FOLDS[event.type]?.(this, event.data, event);
+    if (BEFORE_A_REPLY.has(event.type)) this.#slot = { seq: event.seq, place: this.items.length };
   }
 
   /** `name` is for an item that later events will look up. */
@@ -37,6 +48,18 @@ export class Transcript {
     const key = name ? `${seq}:${name}` : String(seq);
     this.#places.set(name ?? key, this.items.length);
     this.items.push({ key, kind, seq, time, ...fields });
+    return key;
+  }
+
+  /** A reply goes where the model was asked, so that its place is the same whether or not its chunks were seen. */
+  addReply(fields) {
+    const { seq, place } = this.#slot;
+    const key = `${seq}:reply`;
+    if (place < this.items.length) {
+      for (const [name, old] of this.#places) if (old >= place) this.#places.set(name, old + 1);
+    }
+    this.#places.set(key, place);
+    this.items.splice(place, 0, { key, kind: "assistant", seq, ...fields });
     return key;
   }
 
@@ -56,13 +79,15 @@ export class Transcript {
   itemAt(seq) {
     return (
       this.items.find((it) => it.announced === seq || it.finished === seq) ??
-      this.items.findLast((it) => it.seq <= seq) ??
+      this.items.find((it) => it.seq === seq) ??
+      this.items.findLast((it) => it.seq < seq) ??
       this.items[0]
     );
   }
 }
 
-const by = (name) => (name && name !== "owner" ? ` by ${name}` : "");
+/** Who did it, unless it was the daemon's owner. */
+export const byWhom = (name) => (name && name !== "owner" ? ` by ${name}` : "");
 const ENDINGS = {
   rejected: ["bad", "Rejected"],
   "max-tokens": ["warn", "Stopped at the model's output limit"],
@@ -85,10 +110,9 @@ function startAfresh(it) {
 
 const FOLDS = {
   "session/settings"(it, settings, event) {
-    const changes = ["model", "permission", "cwd"].filter((name) => it.settings && it.settings[name] !== settings[name]);
-    it.settings = settings;
-    if (!changes.length) return;
-    it.mark(event, "plain", "sliders", `Changed to ${changes.map((name) => settings[name]).join(", ")}`);
+    const label = `Now ${settings.model}, ${settings.permission}`;
+    if (event.seq > 1 && label !== it.settings) it.mark(event, "plain", "sliders", label);
+    it.settings = label;
   },
   "session/fork"(it, { parent, at }, event) {
     startAfresh(it);
@@ -107,7 +131,12 @@ const FOLDS = {
   },
   "inbox/remove"(it, data, event) {
     for (const { input, text, images } of data.inputs.map((id) => it.inputs.get(id)).filter(Boolean)) {
-      it.add(event, "aside", { icon: "undo", label: `Withdrawn${by(data.by)}`, text, images, glimpse: true }, input);
+      it.add(
+        event,
+        "aside",
+        { icon: "undo", label: `Withdrawn${byWhom(data.by)}`, text, images, glimpse: true },
+        input,
+      );
     }
   },
   "turn/start"(it, { turn, inputs }, { seq }) {
@@ -123,7 +152,7 @@ const FOLDS = {
   },
   "turn/end"(it, { reason, error }, event) {
     if (reason === "completed") it.change(it.replied, { forkAt: event.seq });
-    else if (reason === "cancelled") it.mark(event, "plain", "stop", `Cancelled${by(it.turn?.cancel?.by)}`);
+    else if (reason === "cancelled") it.mark(event, "plain", "stop", `Cancelled${byWhom(it.turn?.cancel?.by)}`);
     else if (!it.turn?.inherited) {
       const [tone, label] = ENDINGS[reason] ?? ["warn", `Ended: ${reason}`];
       it.mark(event, tone, "alert", label, error?.message);
@@ -152,16 +181,16 @@ const FOLDS = {
     const label = `${summary == null ? "Compacted old tool output" : "Compacted the context"} ${COMPACTED[trigger] ?? ""}`;
     it.add(event, "mark", { tone: "plain", icon: "compact", label, summary });
   },
-  "assistant/chunk"(it, { kind, text }, event) {
+  "assistant/chunk"(it, { kind, text }) {
     if (kind !== "text" && kind !== "reasoning") return;
-    it.streaming ??= it.add(event, "assistant", { text: "", reasoning: "", streaming: true });
+    it.streaming ??= it.addReply({ text: "", reasoning: "", streaming: true });
     it.change(it.streaming, (reply) => ({ [kind]: reply[kind] + text }));
   },
   "assistant/message"(it, { text, reasoning, tool_calls, interrupted, model }, event) {
     const { seq, time } = event;
     const reply = { text, reasoning, interrupted, model, time, streaming: false, finished: seq, forkAt: seq };
     it.change(it.streaming, reply);
-    it.replied = it.streaming ?? (text || reasoning ? it.add(event, "assistant", reply) : null);
+    it.replied = it.streaming ?? (text || reasoning ? it.addReply(reply) : null);
     it.streaming = null;
     for (const { call, name, arguments: args, malformed } of tool_calls) {
       it.add(event, "tool", { call, name, args, malformed, output: "" }, `call ${call}`);

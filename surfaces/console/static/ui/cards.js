@@ -21,7 +21,7 @@ function Actions({ item, session, forkLabel, draft }) {
 
 function User({ item, session }) {
   const note = [item.steered && "Steered", item.sender !== "owner" && item.sender].filter(Boolean).join(" · ");
-  return html`<div class="message user">
+  return html`<div class="message user" tabindex="-1">
     <${Actions} item=${item} session=${session} forkLabel="Fork and edit this message" draft=${item.text} />
     <div class="bubble">
       <span class="unseen">Prompt:</span>
@@ -34,13 +34,15 @@ function User({ item, session }) {
 function Assistant({ item, session }) {
   const { text, reasoning, streaming } = item;
   const thinking = streaming && !text;
-  return html`<div class="message assistant">
+  return html`<div class="message assistant" tabindex="-1">
     <div class="reply">
-      ${reasoning &&
-      html`<${Fold} class="reasoning" icon="spark" label=${thinking ? "Thinking" : "Reasoning"}
+      ${
+        reasoning &&
+        html`<${Fold} class="reasoning" icon="spark" label=${thinking ? "Thinking" : "Reasoning"}
         glimpse=${thinking && reasoning.slice(-200).trimEnd().split("\n").at(-1)}>
         <${Markdown} text=${reasoning} streaming=${streaming} />
-      <//>`}
+      <//>`
+      }
       ${text && html`<${Markdown} text=${text} streaming=${streaming} />`}
       ${item.interrupted && html`<p class="cut">Cut short</p>`}
     </div>

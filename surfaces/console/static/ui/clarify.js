@@ -32,19 +32,22 @@ export function Clarify({ session, onClose }) {
     const draft = drafts.of(session.id);
     let running = true;
     setOutcome({});
-    session.call("session/clarify", { draft, rounds, call: id }).then(
-      (reply) => {
-        if (!running) return;
-        const unused = drafts.of(session.id) !== draft; // what was typed meanwhile is not overwritten
-        if (!unused) drafts.write(session.id, reply.draft);
-        if (!reply.question) document.getElementById("prompt").focus();
-        setOutcome({ reply, unused });
-      },
-      (error) => running && setOutcome({ error }),
-    ).finally(() => {
-      running = false;
-      session.refreshSpending();
-    });
+    session
+      .call("session/clarify", { draft, rounds, call: id })
+      .then(
+        (reply) => {
+          if (!running) return;
+          const unused = drafts.of(session.id) !== draft; // what was typed meanwhile is not overwritten
+          if (!unused) drafts.write(session.id, reply.draft);
+          if (!reply.question) document.getElementById("prompt").focus();
+          setOutcome({ reply, unused });
+        },
+        (error) => running && setOutcome({ error }),
+      )
+      .finally(() => {
+        running = false;
+        session.refreshSpending();
+      });
     return () => {
       if (running) call("auxiliary/cancel", { call: id }).catch(() => {});
       running = false;

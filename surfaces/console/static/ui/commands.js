@@ -20,10 +20,13 @@ export function useCommands() {
   return [
     { name: "compact", description: "Replace the older context with a summary", run: compact },
     { name: "model", description: "Change the model, as in /model provider/name", run: model },
-    ...(connection.can.manage ? [{ name: "fork", description: "Go on in a copy of this session", run: (it) => it.fork() }] : []),
+    ...(connection.can.manage
+      ? [{ name: "fork", description: "Go on in a copy of this session", run: (it) => it.fork() }]
+      : []),
     ...plugins.map((it) => ({
       ...it,
-      run: async (session, argument) => (await session.call("command/run", { text: `/${it.name} ${argument}`.trim() })).text,
+      run: async (session, argument) =>
+        (await session.call("command/run", { text: `/${it.name} ${argument}`.trim() })).text,
     })),
   ];
 }

@@ -33,18 +33,23 @@ function Setup({ session }) {
     </select>
     <span class="grow" />
     ${fill && html`<span title="${count(fill.tokens)} of ${count(fill.window)} tokens">${percent(fill.tokens, fill.window)} of context</span>`}
-    ${choosing &&
-    html`<${Dialog} title="Change the model" action="Change" onSubmit=${configure} onClose=${() => setChoosing(false)}>
+    ${
+      choosing &&
+      html`<${Dialog} title="Change the model" action="Change" onSubmit=${configure} onClose=${() => setChoosing(false)}>
       <${Field} label="Model" name="model" required placeholder=${model} choices=${options.models} />
       <p class="muted">As <code>provider/model</code>. It takes over at the next turn.</p>
-    <//>`}
+    <//>`
+    }
   </div>`;
 }
 
 const Suggestions = ({ commands, chosen, onPick }) =>
   html`<ul id="commands" class="suggestions" role="listbox" aria-label="Commands">
     ${commands.map(
-      (it, index) => html`<li id="command-${index}" role="option" aria-selected=${it === chosen} onClick=${() => onPick(it)}>
+      (
+        it,
+        index,
+      ) => html`<li id="command-${index}" role="option" aria-selected=${it === chosen} onClick=${() => onPick(it)}>
         <code>/${it.name}</code><span class="muted clip">${it.description}</span>
       </li>`,
     )}
@@ -68,7 +73,8 @@ export function Composer({ session, onSent }) {
   const [cancel, cancelling] = useAction(() => session.cancel());
 
   const blank = !/\S/.test(draft);
-  const offered = /^\/\S*$/.test(draft) && draft !== dismissed ? commands.filter((it) => it.name.startsWith(draft.slice(1))) : [];
+  const offered =
+    /^\/\S*$/.test(draft) && draft !== dismissed ? commands.filter((it) => it.name.startsWith(draft.slice(1))) : [];
   const chosen = offered.at(choice % offered.length);
   const write = (text) => {
     drafts.write(session.id, text);
@@ -140,11 +146,16 @@ export function Composer({ session, onSent }) {
         onInput=${(event) => drafts.write(session.id, event.target.value)} onKeyDown=${onKeyDown} />
       <div class="row">
         <button type="button" class="button ghost" disabled=${blank || clarifying} title="Make the draft clearer, through questions"
-          onClick=${() => { setClarifying(true); box.current.focus(); }}><${Icon} name="spark" />Clarify</button>
+          onClick=${() => {
+            setClarifying(true);
+            box.current.focus();
+          }}><${Icon} name="spark" />Clarify</button>
         <span class="grow" />
-        ${running &&
-        html`<button type="button" class="button" title="Esc" aria-busy=${cancelling} onClick=${cancel}><${Icon} name="stop" />Stop</button>
-          <button type="button" class="button" title="Into the running turn (Ctrl+Enter)" disabled=${blank} onClick=${() => send("steer")}>Steer</button>`}
+        ${
+          running &&
+          html`<button type="button" class="button" title="Esc" aria-busy=${cancelling} onClick=${cancel}><${Icon} name="stop" />Stop</button>
+          <button type="button" class="button" title="Into the running turn (Ctrl+Enter)" disabled=${blank} onClick=${() => send("steer")}>Steer</button>`
+        }
         <button type="button" class="button primary" title="Enter" disabled=${blank} onClick=${() => send("queue")}>${running ? "Queue" : "Send"}</button>
       </div>
     </div>

@@ -34,8 +34,10 @@ export function LongText({ text, first = 3000 }) {
   const [shown, setShown] = useState(first);
   const more = () => setShown(shown * 4 + 50_000);
   return html`<div class="plain" dir="auto">${text.slice(0, shown)}</div>
-    ${text.length > shown &&
-    html`<button type="button" class="link" onClick=${more}>Show more (${count(text.length - shown)} characters)</button>`}`;
+    ${
+      text.length > shown &&
+      html`<button type="button" class="link" onClick=${more}>Show more (${count(text.length - shown)} characters)</button>`
+    }`;
 }
 
 export const Images = ({ images }) =>
@@ -50,7 +52,10 @@ export function Dialog({ title, action, danger, onSubmit, onClose, children }) {
   const id = useId();
   const [problem, setProblem] = useState("");
   const close = () => dialog.current?.close();
-  const [submit, busy] = useAction((fields) => onSubmit(fields).then(close), (error) => setProblem(error.message));
+  const [submit, busy] = useAction(
+    (fields) => onSubmit(fields).then(close),
+    (error) => setProblem(error.message),
+  );
   useLayoutEffect(() => {
     dialog.current.showModal();
     dialog.current.querySelector("input")?.select();
@@ -77,5 +82,4 @@ export function Field({ label, choices = [], ...rest }) {
   </label>`;
 }
 
-export const Empty = ({ title, children }) =>
-  html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
+export const Empty = ({ title, children }) => html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;

@@ -10,7 +10,10 @@ export const isDiff = (text) => /^--- .*\n\+\+\+ .*\n@@ /.test(text);
 function parse(diff) {
   const rows = [];
   let before, after;
-  for (const line of diff.replace(/\n$/, "").split("\n").slice(isDiff(diff) ? 2 : 0)) {
+  for (const line of diff
+    .replace(/\n$/, "")
+    .split("\n")
+    .slice(isDiff(diff) ? 2 : 0)) {
     const hunk = line.match(/^@@ -(\d+)\S* \+(\d+)/);
     if (hunk) [before, after] = [Number(hunk[1]), Number(hunk[2])];
     const kind = KINDS[line[0]];
@@ -39,7 +42,9 @@ export function Diff({ diff, first = Infinity }) {
       ({ kind, number, sign, text }) =>
         html`<div class="diff-row ${kind}"><span class="number">${number}</span><span class="sign">${sign}</span><span>${text}</span></div>`,
     )}
-    ${shown !== rows &&
-    html`<button type="button" class="more" onClick=${() => setAll(true)}>Show ${count(rows.length - first)} more lines</button>`}
+    ${
+      shown !== rows &&
+      html`<button type="button" class="more" onClick=${() => setAll(true)}>Show ${count(rows.length - first)} more lines</button>`
+    }
   </div>`;
 }

@@ -19,7 +19,7 @@ function branch(token, children) {
   if (token.hidden || !TAGS.has(token.tag)) return children;
   if (token.tag === "table") return h("div", { class: "table" }, h("table", null, children));
   const align = token.attrGet("style")?.match(/center|right/)?.[0];
-  return h(token.tag, { start: token.attrGet("start"), class: align && `align-${align}` }, children);
+  return h(token.tag, { start: token.attrGet("start") ?? undefined, class: align && `align-${align}` }, children);
 }
 
 function leaf(token) {

@@ -11,12 +11,26 @@ const DRAFT = "new";
 
 export function NewSession() {
   const options = useRequest("daemon/options").result ?? connection.options;
-  const folders = [...new Set([options.cwd, ...useStore(roster).workspaces().map(([cwd]) => cwd)].filter(Boolean))];
+  const folders = [
+    ...new Set(
+      [
+        options.cwd,
+        ...useStore(roster)
+          .workspaces()
+          .map(([cwd]) => cwd),
+      ].filter(Boolean),
+    ),
+  ];
   const draft = useStore(drafts).of(DRAFT);
   const [problem, setProblem] = useState("");
   const [create, busy] = useAction(
     async ({ cwd, model, permission, preset }) => {
-      const { session } = await call("session/create", { cwd: cwd.trim(), model: model.trim() || null, permission, preset: preset || null });
+      const { session } = await call("session/create", {
+        cwd: cwd.trim(),
+        model: model.trim() || null,
+        permission,
+        preset: preset || null,
+      });
       drafts.write(DRAFT, "");
       if (draft.trim()) outbox.send(session, draft);
       go(linkTo(session));
@@ -51,10 +65,12 @@ export function NewSession() {
             )}
           </div>
         </fieldset>
-        ${options.presets.length > 0 &&
-        html`<label class="field"><span>Preset</span>
+        ${
+          options.presets.length > 0 &&
+          html`<label class="field"><span>Preset</span>
           <select name="preset"><option value="">None</option>${options.presets.map((it) => html`<option>${it}</option>`)}</select>
-        </label>`}
+        </label>`
+        }
         ${problem && html`<p class="problem" role="alert">${problem}</p>`}
         <div class="row end"><button class="button primary" aria-busy=${busy}>Start session</button></div>
       </form>

@@ -7,7 +7,7 @@ import { Icon } from "./icons.js";
 import { Timeline } from "./timeline.js";
 import { Tree } from "./tree.js";
 import { Usage } from "./usage.js";
-import { html, onEscape, useState, useStore } from "./view.js";
+import { html, onEscape, useFocus, useState, useStore } from "./view.js";
 
 /** A `View` gets the `session`, and `onShow(seq)` to scroll the transcript. It is drawn again with each change. */
 const SECTIONS = [
@@ -28,9 +28,11 @@ function Section({ title, View, closed, session, onShow }) {
   </section>`;
 }
 
-export function Panel({ session, onShow, onClose }) {
+/** While it `covers` the transcript it takes the focus, and Esc closes it. */
+export function Panel({ session, covers, onShow, onClose }) {
   useStore(session);
-  return html`<aside class="panel" aria-label="Details" onKeyDown=${onEscape(onClose)}>
+  return html`<aside ref=${useFocus(covers)} class="panel" aria-label="Details" tabindex="-1"
+    onKeyDown=${covers ? onEscape(onClose) : null}>
     <header class="bar-top"><strong class="grow">Details</strong><${IconButton} icon="close" label="Close details" onClick=${onClose} /></header>
     <div class="sections">
       ${SECTIONS.filter((it) => it.when?.(session) ?? true).map(

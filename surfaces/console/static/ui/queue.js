@@ -43,13 +43,15 @@ function Waiting({ input, session, first }) {
   }
   if (editing) return html`<li><${Editor} input=${input} session=${session} onDone=${done} /></li>`;
   return html`<li>
-    <span class="tag ${input.mode}">${MODES[input.mode]}</span>
+    <span class="tag" data-mode=${input.mode}>${MODES[input.mode]}</span>
     <span class="grow clip">${input.text.slice(0, 400) || "(images)"}</span>
-    ${can.control &&
-    html`${input.mode === "queue" && html`<${IconButton} icon="steer" label="Steer with this now" onClick=${() => change("queue/edit", { mode: "steer" })} />`}
+    ${
+      can.control &&
+      html`${input.mode === "queue" && html`<${IconButton} icon="steer" label="Steer with this now" onClick=${() => change("queue/edit", { mode: "steer" })} />`}
       ${!first && html`<${IconButton} icon="first" label="Move to the front" onClick=${() => change("queue/edit", { first: true })} />`}
       <${IconButton} icon="edit" label="Edit" onClick=${() => setEditing(true)} />
-      <${IconButton} icon="close" label="Remove" onClick=${() => change("queue/remove")} />`}
+      <${IconButton} icon="close" label="Remove" onClick=${() => change("queue/remove")} />`
+    }
   </li>`;
 }
 

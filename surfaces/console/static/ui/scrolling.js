@@ -15,11 +15,15 @@ export class Scroller {
     this.observer.observe(content);
     box.addEventListener("scroll", () => this.#scrolled(), { passive: true });
     // What a person opens stays under their pointer.
-    box.addEventListener("click", ({ target }) => {
-      if (!target.closest("[aria-expanded], .more, .link")) return;
-      this.#hold(target.closest(".item"));
-      requestAnimationFrame(() => this.#gap < NEAR && this.follow());
-    }, { capture: true });
+    box.addEventListener(
+      "click",
+      ({ target }) => {
+        if (!target.closest("[aria-expanded], .more, .link")) return;
+        this.#hold(target.closest(".item"));
+        requestAnimationFrame(() => this.#gap < NEAR && this.follow());
+      },
+      { capture: true },
+    );
   }
 
   close() {

@@ -9,7 +9,9 @@ const LIMIT = 50;
 function marked(text, query) {
   const words = query.match(/[\p{L}\p{N}_]+/gu);
   if (!words) return text;
-  return text.split(new RegExp(`(${words.join("|")})`, "iu")).map((part, index) => (index % 2 ? html`<mark>${part}</mark>` : part));
+  return text
+    .split(new RegExp(`(${words.join("|")})`, "iu"))
+    .map((part, index) => (index % 2 ? html`<mark>${part}</mark>` : part));
 }
 
 export function Hits({ query }) {

@@ -37,7 +37,11 @@ export function SessionMenu({ session }) {
     can.control && ["compact", "Compact the context", compactNow],
     ["download", "Export as Markdown", () => download(session, "markdown", "md")],
     ["download", "Export as JSONL", () => download(session, "jsonl", "jsonl")],
-    can.control && ["archive", archived ? "Unarchive" : "Archive", () => session.call("session/archive", { archived: !archived })],
+    can.control && [
+      "archive",
+      archived ? "Unarchive" : "Archive",
+      () => session.call("session/archive", { archived: !archived }),
+    ],
     can.manage && ["trash", "Delete", async () => setDialog("delete")],
   ];
   return html`<${IconButton} icon="more" label="Session actions" popovertarget="session-menu" />
@@ -47,12 +51,16 @@ export function SessionMenu({ session }) {
           onClick=${() => act().catch(report)}><${Icon} name=${icon} />${label}</button>`,
       )}
     </div>
-    ${dialog === "rename" &&
-    html`<${Dialog} title="Rename the session" action="Rename" onSubmit=${(fields) => session.call("session/rename", fields)} onClose=${close}>
+    ${
+      dialog === "rename" &&
+      html`<${Dialog} title="Rename the session" action="Rename" onSubmit=${(fields) => session.call("session/rename", fields)} onClose=${close}>
       <${Field} label="Title" name="title" required defaultValue=${title} />
-    <//>`}
-    ${dialog === "delete" &&
-    html`<${Dialog} title="Delete this session?" action="Delete" danger onSubmit=${remove} onClose=${close}>
+    <//>`
+    }
+    ${
+      dialog === "delete" &&
+      html`<${Dialog} title="Delete this session?" action="Delete" danger onSubmit=${remove} onClose=${close}>
       <p>“${titleOf(session.summary)}” will be gone for good. Its forks and its files stay.</p>
-    <//>`}`;
+    <//>`
+    }`;
 }

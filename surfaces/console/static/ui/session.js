@@ -54,10 +54,12 @@ export function SessionPage({ id }) {
       <${Transcript} session=${session} target=${target} />
       <div class="dock column">
         <${Queue} session=${session} />
-        ${can.control
-          ? html`<${Composer} session=${session} onSent=${() => setTarget({ end: true })} />`
-          : html`<p class="watching">This login can watch, but not act.</p>`}
+        ${
+          can.control
+            ? html`<${Composer} session=${session} onSent=${() => setTarget({ end: true })} />`
+            : html`<p class="watching">This login can watch, but not act.</p>`
+        }
       </div>
     <//>
-    ${panel && html`<${Panel} session=${session} onShow=${show} onClose=${() => showPanel(false)} />`}`;
+    ${panel && html`<${Panel} session=${session} covers=${!wide.matches} onShow=${show} onClose=${() => showPanel(false)} />`}`;
 }

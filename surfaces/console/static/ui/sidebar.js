@@ -11,7 +11,7 @@ import { drawer } from "./page.js";
 import { Hits } from "./search.js";
 import { html, memo, onEscape, useKeys, useLayoutEffect, useNow, useRef, useState, useStore } from "./view.js";
 
-const LABELS = { waiting: "Needs you", interrupted: "Interrupted" };
+const LABELS = { running: "Working", waiting: "Needs you", interrupted: "Interrupted" };
 
 const Row = memo(({ summary, current, since }) => {
   const { session, status, parent } = summary;
@@ -19,22 +19,27 @@ const Row = memo(({ summary, current, since }) => {
     <span class="dot ${status}" role="img" aria-label=${status} />
     <span class="clip grow">${titleOf(summary)}</span>
     ${parent && html`<span class="muted" role="img" aria-label="fork"><${Icon} name="fork" /></span>`}
-    ${LABELS[status] ? html`<span class="tag ${status}">${LABELS[status]}</span>` : html`<span class="age">${since}</span>`}
+    ${LABELS[status] && html`<span class="tag ${status}">${LABELS[status]}</span>`}
+    ${status === "idle" && html`<span class="age">${since}</span>`}
   </a>`;
 });
 
 function Workspaces({ query }) {
   const now = useNow(30_000);
   const matches = (it) => `${it.title}\n${it.cwd}\n${it.session}`.toLowerCase().includes(query.toLowerCase());
-  const groups = roster.workspaces().map(([cwd, all]) => [cwd, all.filter(matches)]).filter(([, found]) => found.length);
+  const groups = roster
+    .workspaces()
+    .map(([cwd, all]) => [cwd, all.filter(matches)])
+    .filter(([, found]) => found.length);
   return html`${groups.map(
-      ([cwd, sessions]) => html`<section key=${cwd} aria-label=${cwd}>
+    ([cwd, sessions]) => html`<section key=${cwd} aria-label=${cwd}>
         <h2 title=${cwd}><${Icon} name="folder" /><span class="clip">${folderName(cwd)}</span></h2>
         ${sessions.map(
-          (it) => html`<${Row} key=${it.session} summary=${it} current=${it.session === route.session} since=${age(now - it.updated)} />`,
+          (it) =>
+            html`<${Row} key=${it.session} summary=${it} current=${it.session === route.session} since=${age(now - it.updated)} />`,
         )}
       </section>`,
-    )}
+  )}
     ${roster.loaded && !groups.length && !query && html`<p class="note">No ${roster.archived && "archived "}sessions yet.</p>`}
     ${roster.next && !query && html`<button type="button" class="link note" onClick=${() => roster.more().catch(report)}>Show older sessions</button>`}`;
 }
@@ -59,15 +64,16 @@ export function Sidebar() {
     drawer.set({ open: false });
     document.getElementById(open ? "drawer" : "prompt")?.focus();
   }
-  function onArrow(event) {
+  function onKeyDown(event) {
     const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     const stops = by && [search.current, ...nav.current.querySelectorAll(".sessions a")];
-    if (!by || !stops.includes(event.target)) return onEscape(leave)(event);
+    if (open || query || event.target === search.current) onEscape(leave)(event);
+    if (!by || !stops.includes(event.target)) return;
     event.preventDefault();
     stops[stops.indexOf(event.target) + by]?.focus();
   }
 
-  return html`<nav ref=${nav} class="sidebar" data-open=${open} aria-label="Sessions" tabindex="-1" onKeyDown=${onArrow}
+  return html`<nav ref=${nav} class="sidebar" data-open=${open} aria-label="Sessions" tabindex="-1" onKeyDown=${onKeyDown}
       onClick=${(event) => event.target.closest("a") && drawer.set({ open: false })}>
       <header class="bar-top">
         <img src="/static/icon.svg" alt="" width="22" height="22" /><strong class="grow">Callboard</strong>

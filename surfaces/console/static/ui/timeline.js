@@ -33,9 +33,12 @@ export function Timeline({ session, onShow }) {
       <${IconButton} icon="left" label="Previous turn" disabled=${turn === turns[0] && session.whole} onClick=${() => step(-1).catch(report)} />
       <${IconButton} icon="right" label="Next turn" disabled=${turn === turns.at(-1)} onClick=${() => step(1)} />
     </div>
-    ${hidden > 0
-      ? html`<button type="button" class="link" onClick=${() => setRows(rows + 4 * ROWS)}>Show earlier calls (${count(hidden)})</button>`
-      : turn.partial && html`<button type="button" class="link" onClick=${() => session.earlier(2000).catch(report)}>Load earlier calls</button>`}
+    ${
+      hidden > 0
+        ? html`<button type="button" class="link" onClick=${() => setRows(rows + 4 * ROWS)}>Show earlier calls (${count(hidden)})</button>`
+        : turn.partial &&
+          html`<button type="button" class="link" onClick=${() => session.earlier(2000).catch(report)}>Load earlier calls</button>`
+    }
     <ol class="spans">
       ${turn.spans.slice(-rows).map((span) => {
         const seconds = (span.end ?? end) - span.start;

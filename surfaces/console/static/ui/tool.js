@@ -9,12 +9,24 @@ import { duration, revealed, withoutEscapes } from "./format.js";
 import { Icon } from "./icons.js";
 import { html, useState, useStore } from "./view.js";
 
-const ICONS = new Map(Object.entries({ bash: "terminal", read: "file", write: "edit", edit: "edit", glob: "search", grep: "search" }));
-const STATES = { error: "Failed", denied: "Denied", cancelled: "Cancelled", unknown: "Outcome unknown", waiting: "Needs approval", pending: "Queued" };
+const ICONS = new Map(
+  Object.entries({ bash: "terminal", read: "file", write: "edit", edit: "edit", glob: "search", grep: "search" }),
+);
+const STATES = {
+  error: "Failed",
+  denied: "Denied",
+  cancelled: "Cancelled",
+  unknown: "Outcome unknown",
+  waiting: "Needs approval",
+  pending: "Queued",
+};
 
 function subjectOf(args, cwd) {
-  const subject = [args.command, args.pattern, args.file_path, ...Object.values(args)].find((it) => typeof it === "string") ?? "";
-  return revealed(subject.slice(subject === args.file_path && subject.startsWith(`${cwd}/`) ? cwd.length + 1 : 0).slice(0, 300));
+  const subject =
+    [args.command, args.pattern, args.file_path, ...Object.values(args)].find((it) => typeof it === "string") ?? "";
+  return revealed(
+    subject.slice(subject === args.file_path && subject.startsWith(`${cwd}/`) ? cwd.length + 1 : 0).slice(0, 300),
+  );
 }
 
 const lastLines = (text, lines) => withoutEscapes(text.slice(-4000)).trimEnd().split("\n").slice(-lines).join("\n");

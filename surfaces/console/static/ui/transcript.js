@@ -7,7 +7,19 @@ import { CARDS } from "./cards.js";
 import { Empty, LongText } from "./controls.js";
 import { Icon } from "./icons.js";
 import { Scroller } from "./scrolling.js";
-import { h, html, memo, sameFields, useAction, useEffect, useErrorBoundary, useLayoutEffect, useRef, useState, useStore } from "./view.js";
+import {
+  h,
+  html,
+  memo,
+  sameFields,
+  useAction,
+  useEffect,
+  useErrorBoundary,
+  useLayoutEffect,
+  useRef,
+  useState,
+  useStore,
+} from "./view.js";
 
 const BLOCK_EVENTS = 100;
 
@@ -22,7 +34,12 @@ const Item = memo(
 );
 
 const Block = memo(
-  ({ items, session }) => h("div", { class: "block" }, items.map((item) => h(Item, { key: item.key, item, session }))),
+  ({ items, session }) =>
+    h(
+      "div",
+      { class: "block" },
+      items.map((item) => h(Item, { key: item.key, item, session })),
+    ),
   (a, b) => a.items.length === b.items.length && a.items.every((item, index) => sameFields(item, b.items[index])),
 );
 
@@ -32,7 +49,10 @@ function Earlier({ session, box }) {
   const [load, busy] = useAction(() => session.earlier(), reportUnlessOffline);
   // A new observer reports at once, so pages keep coming for as long as the top is near.
   useEffect(() => {
-    const observer = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && load(), { root: box.current, rootMargin: "800px" });
+    const observer = new IntersectionObserver((seen) => seen.at(-1).isIntersecting && load(), {
+      root: box.current,
+      rootMargin: "800px",
+    });
     observer.observe(button.current);
     return () => observer.disconnect();
   }, [session.events[0].seq, status]);
@@ -54,10 +74,18 @@ function Tail({ session }) {
   const unsent = useStore(outbox).prompts.filter((it) => it.session === session.id);
   const activity = activityOf(session, online);
   return html`${[...starting, ...unsent].map(
-      (it) => html`<div class="message user unsent"><div class="bubble">
-        ${!online && !it.input && html`<div class="bubble-note">Sends when the daemon is back</div>`}<${LongText} text=${it.text} />
+    (it) => html`<div class="message user unsent"><div class="bubble">
+        ${
+          !online &&
+          !it.input &&
+          html`<div class="bubble-note">
+          Sends when the daemon is back.
+          <button type="button" class="link" onClick=${() => outbox.takeBack(it)}>Take back</button>
+        </div>`
+        }
+        <${LongText} text=${it.text} />
       </div></div>`,
-    )}
+  )}
     <div class="activity" role="status">
       ${activity && html`<span class="dot ${online ? session.summary.status : "idle"}" />${activity}`}
     </div>`;
@@ -98,15 +126,21 @@ export function Transcript({ session, target }) {
     <div ref=${box} class="transcript" role="log" aria-live="off" aria-label="Transcript" tabindex="0">
       <div ref=${content} class="column">
         ${!whole && html`<${Earlier} session=${session} box=${box} />`}
-        ${whole && !blocks.size && !transcript.turn &&
-        html`<${Empty} title="Nothing here yet">The agent will work in <code>${session.summary.cwd}</code>.<//>`}
+        ${
+          whole &&
+          !blocks.size &&
+          !transcript.turn &&
+          html`<${Empty} title="Nothing here yet">The agent will work in <code>${session.summary.cwd}</code>.<//>`
+        }
         ${[...blocks].map(([key, items]) => h(Block, { key, items, session }))}
         <${Tail} session=${session} />
       </div>
     </div>
-    ${!following &&
-    (transcript.approvals.size
-      ? html`<button type="button" class="button jump" onClick=${review}><${Icon} name="shield" />Review the approval</button>`
-      : html`<button type="button" class="button jump" onClick=${() => scroller.current.follow()}><${Icon} name="down" />Latest</button>`)}
+    ${
+      !following &&
+      (transcript.approvals.size
+        ? html`<button type="button" class="button jump" onClick=${review}><${Icon} name="shield" />Review the approval</button>`
+        : html`<button type="button" class="button jump" onClick=${() => scroller.current.follow()}><${Icon} name="down" />Latest</button>`)
+    }
   </div>`;
 }

@@ -3,7 +3,11 @@
 import { count, percent, roughly } from "./format.js";
 import { html, useEffect, useRequest } from "./view.js";
 
-const VIEWS = [["official", "Official"], ["auxiliary", "Auxiliary"], ["combined", "Combined"]];
+const VIEWS = [
+  ["official", "Official"],
+  ["auxiliary", "Auxiliary"],
+  ["combined", "Combined"],
+];
 const REFRESH_MS = 5000;
 
 const input = (usage) => usage.uncached_input + usage.cache_read + usage.cache_write;
@@ -26,16 +30,20 @@ export function Usage({ session }) {
   if (!spending) return html`<p class="muted">There are no figures yet.</p>`;
   const { context, capability } = spending;
   const cost = (view) => lines.find((it) => it.view === view)?.cost;
-  return html`${context &&
+  return html`${
+    context &&
     html`<div class="row"><span class="grow">Context</span>
         <span class="muted">${roughly(context.tokens)} of ${roughly(context.window)} · ${percent(context.tokens, context.window)}</span></div>
-      <progress aria-label="Context fill" max=${context.window} value=${context.tokens} />`}
+      <progress aria-label="Context fill" max=${context.window} value=${context.tokens} />`
+  }
     <table class="figures">
       <thead><tr><td />${VIEWS.map(([, label]) => html`<th scope="col">${label}</th>`)}</tr></thead>
       <tbody>
         ${ROWS.map(([label, show]) => html`<tr><th scope="row">${label}</th>${VIEWS.map(([view]) => html`<td>${show(spending[view])}</td>`)}</tr>`)}
-        ${VIEWS.some(([view]) => cost(view)) &&
-        html`<tr><th scope="row">Cost</th>${VIEWS.map(([view]) => html`<td>${cost(view)?.toFixed(4) ?? "–"}</td>`)}</tr>`}
+        ${
+          VIEWS.some(([view]) => cost(view)) &&
+          html`<tr><th scope="row">Cost</th>${VIEWS.map(([view]) => html`<td>${cost(view)?.toFixed(4) ?? "–"}</td>`)}</tr>`
+        }
       </tbody>
     </table>
     ${!capability.healthy && html`<p class="problem">Auxiliary calls cannot be made: ${capability.reason}</p>`}`;

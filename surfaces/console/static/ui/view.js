@@ -46,7 +46,10 @@ export function useRequest(method, params = {}, ms = 0) {
     let timer;
     async function ask() {
       if (!timer || !document.hidden) {
-        const next = await call(method, params).then((result) => ({ result }), (error) => ({ error }));
+        const next = await call(method, params).then(
+          (result) => ({ result }),
+          (error) => ({ error }),
+        );
         if (wanted && next.error?.code !== "offline") setAnswer(next);
       }
       if (wanted && ms) timer = setTimeout(ask, ms);
