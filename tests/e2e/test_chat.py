@@ -1,0 +1,312 @@
+"""`callboard chat`, in a real pseudo-terminal."""
+
+import json
+import re
+import signal
+import threading
+
+import pytest
+
+from callboard.surfaces.terminal.markdown import Stream
+from callboard.surfaces.terminal.paint import Painter
+from support.daemon import of
+from support.model_server import Say
+from support.processes import eventually, marker, sleepers
+from support.terminal import ALT_ENTER, CTRL_C, CTRL_D, CTRL_J, CTRL_R, ENTER, ESC, UP, Terminal
+
+ASK = '[rows.permissions.config]\nask = ["bash(echo *)"]'
+PLUGIN = '''
+import logging
+from callboard.api import AsPrompt, Commands, plugin
+
+@plugin
+async def noisy(commands: Commands) -> None:
+    @commands.register("shout")
+    async def shout(agent, rest):
+        """Say it louder."""
+        logging.warning("a log \\x1b[2J record")
+        print("a stray print")
+        return rest.upper()
+
+    @commands.register("review")
+    async def review(agent, rest):
+        return AsPrompt(f"Please review {rest}.")
+'''
+
+
+@pytest.fixture
+def chat(home):
+    def start(*args, **options):
+        started.append(terminal := Terminal(home, "chat", *args, **options))
+        return terminal
+
+    started = []
+    yield start
+    for terminal in started:
+        terminal.close()
+
+
+def only_session(client):
+    (found,) = client.call("session/list")["sessions"]
+    return found["session"]
+
+
+def bash(command):
+    return "bash", {"command": command}
+
+
+def test_a_task_with_a_steer_an_approval_a_restart_and_a_cancel(home, server, chat):
+    home.patch(ASK)
+    (home.workspace / "calc.py").write_text("a = 1\nb = 2\n")
+    steered, never, mark = threading.Event(), threading.Event(), marker()
+    edit = "edit", {"file_path": "calc.py", "old_string": "b = 2", "new_string": "b = 3"}
+    server.script = [
+        Say(chunks=["I will **look", "** first."], hold=steered, calls=[("read", {"file_path": "calc.py"})]),
+        Say(calls=[edit, bash("echo checked > proof")]),
+        Say("Half a thought", hold=never),
+        Say("After the restart.", calls=[bash(f"seq 41 42; sleep {mark}")]),
+        Say("Ready again."),
+    ]
+    home.serve()
+    it = chat("Fix calc.py", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    it.see("I will look first.")
+    assert b"prompt_toolkit" in it.raw and not re.search(rb"\| +(callboard\.actors|apsw|httpx)\b", it.raw)
+    it.enter("Use three")
+    it.see("steer: Use three")
+    steered.set()
+
+    it.see("Allow bash?")
+    assert server.requests[1].user_texts[-1] == "Use three"
+    assert "  -b = 2\n  +b = 3" in it.text and "  echo checked > proof" in it.text
+    assert not (home.workspace / "proof").exists()
+    it.enter("y")
+    it.see("Half a thought")
+    assert (home.workspace / "proof").read_text() == "checked\n"
+
+    home.stop()
+    it.see("Reconnecting")
+    client = home.serve()
+    it.see("  41\n  42")
+    it.enter("/queue Then tidy up")
+    it.see("queued: Then tidy up")
+    it.type(ESC)
+    it.see("Cancelled.")
+    it.until(lambda: it.input == "› Then tidy up")
+    assert not sleepers(mark)
+    it.type(ENTER)
+    it.see("Ready again.")
+    it.idle()
+    it.type(CTRL_D)
+
+    assert it.exited() == 0 and it.restored
+    once = ["› Fix calc.py", "I will look first.", "› Use three", "Allowed bash.", "Half a thought"]
+    once += ["resumed after a restart", "After the restart.", "Cancelled.", "› Then tidy up", "Ready again."]
+    assert re.findall("|".join(map(re.escape, once)), it.text) == once
+    assert f"callboard chat --session {(session := only_session(client))}" in it.text
+    assert [end["reason"] for end in of(client.read(session), "turn/end")] == ["cancelled", "completed"]
+
+
+def test_approvals_and_a_second_client(home, server, chat):
+    home.patch(ASK)
+    typed, left = threading.Event(), threading.Event()
+    server.script = [
+        Say("Wait.", hold=typed, calls=[bash("echo one"), bash("echo two"), bash("echo three")]),
+        Say("Still going", hold=left),
+    ]
+    client = home.serve()
+    session = client.create(home.workspace)
+    it = chat("--session", session[:6])
+    it.idle()
+    client.call("session/prompt", session=session, text="From elsewhere")
+    it.see("› From elsewhere")
+    it.type("y")
+    it.until(lambda: it.input == "› y")
+    typed.set()
+    it.see("This draft is no answer")
+    it.type(ENTER)
+    it.see("steer: y")
+    assert not of(client.read(session), "approval/answered")
+
+    it.type("yes")  # meant for the first, which someone else settles
+    it.until(lambda: it.input == "› yes")
+    client.call(
+        "approval/answer", session=session, approval=client.until(session, "approval/asked")["approval"], allow=True
+    )
+    it.see("  echo two")
+    it.type(ENTER)
+    it.see("settled meanwhile")
+    it.enter("n too loud")
+    it.see("  echo three")
+    it.type(CTRL_D)
+    assert it.exited() == 0 and "The turn goes on in the daemon" in it.text
+
+    it = chat("--continue")
+    it.see("Allow bash?")
+    assert "› From elsewhere" in it.text and "steer: y" in it.text and "Denied bash. too loud" in it.text
+    it.enter("y")
+    it.see("Still going")
+    assert [answer["allow"] for answer in of(client.read(session), "approval/answered")] == [True, False, True]
+    assert "too loud" in server.requests[1].results[1]
+    it.process.terminate()
+    assert it.exited() == 128 + signal.SIGTERM and it.restored
+    left.set()
+    assert client.until(session, "turn/end")["reason"] == "completed"
+
+
+def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
+    (tmp_path / "noisy.py").write_text(PLUGIN)
+    home.patch('[rows.noisy]\nplugin = "noisy:noisy"')
+    server.script = lambda seen: Say(f"Reply {len(server.requests)}. " + "word " * 400)
+    rounds = [
+        {"draft": "Speed it up", "question": "Which part?", "options": ["The tests", "The build"]},
+        {"draft": "Speed up the build", "question": None},
+    ]
+    server.auxiliary = lambda seen: Say(json.dumps(rounds.pop(0)) if "drafting" in seen.system else "In short.")
+    it = chat(env={"PYTHONPATH": str(tmp_path)})
+
+    def do(line, expected):
+        before = it.text.count(expected)
+        it.enter(line)
+        it.see(expected, before + 1)
+
+    it.idle()
+    do("/help", "Say it louder.")
+    do("/fork", "There is no session yet")
+    do("/resume", "There is no other session")
+    do("/nonsense", "There is no command /nonsense")
+    it.until(lambda: it.input == "› /nonsense")
+    it.type(CTRL_C)
+    do("/etc/hosts is odd", "Reply 1.")
+    it.idle()
+    do(" /tmp is full", "Reply 2.")
+    it.idle()
+    assert server.requests[1].user_texts[-2:] == ["/etc/hosts is odd", "/tmp is full"]
+
+    do("/clarify faster", "2  The build")
+    do("2", "› Speed up the build")
+    assert "<answer>The build</answer>" in server.asides[-1].user_texts[0]
+    it.type(CTRL_C)
+    do("/status", "combined")
+    rows = {line.split()[0]: line.split()[1:] for line in it.lines if re.match("  (offi|auxi|comb)", line)}
+    assert rows["official"] == rows["auxiliary"] == ["22", "14", "128", "10", "80%"]
+    assert rows["combined"] == ["44", "28", "256", "20", "80%"] and "87 of 128,000 tokens" in it.text
+    first = re.search(r"Session +(\w+)", it.text)[1]
+
+    do("/compact", "Compacted from")
+    do("/model", "1  deepseek/scripted (in use)")
+    do("deepseek/other", "The model is now deepseek/other.")
+    do("/permission", "Which permission?")
+    do("1", "The permission is now read-only.")
+    it.type("/sh")
+    it.see("Say it louder.", 2)
+    do("\t quietly", "QUIETLY")
+    assert "· a log \\x1b[2J record" in it.lines and "· a stray print" in it.lines
+    do("/fork", f"a fork of {first}")
+    do("/review main", "Reply 3.")
+    assert server.requests[2].body["model"] == "other" and "In short." in server.requests[2].user_texts[0]
+    assert server.requests[2].user_texts[-1] == "Please review main."
+    it.idle()
+    do("/new", "A new session.")
+    do("Afresh", "Reply 4.")
+    assert not server.requests[3].assistant_texts
+    do("/resume", "Which session?")
+    do(first[:8], "Reply 2.")
+    do("/doctor", "Configuration:")
+    it.enter("/quit")
+    assert it.exited() == 0 and it.text.endswith(f"--session {first}")
+
+
+def test_history_and_input_of_many_lines(home, server, chat):
+    server.script = lambda seen: Say(f"Reply {len(server.requests)}.")
+    it = chat(env={"NO_COLOR": "1"})
+    it.idle()
+    it.type(f"one{ALT_ENTER}two{CTRL_J}three\\{ENTER}")
+    it.paste("four\r\tfive")
+    it.see("five")
+    assert not server.requests
+    it.type(ENTER)
+    it.see("Reply 1.")
+    assert server.requests[0].user_texts[-1] == (sent := "one\ntwo\nthree\nfour\n\tfive")
+    it.idle()
+    it.resize(30, 30)
+    it.until(lambda: it.status.endswith("…"))
+    it.type(f"put aside{CTRL_C}{CTRL_C}")
+    it.see("Ctrl-C again leaves")
+    it.type(CTRL_C)
+    assert it.exited() == 0 and it.restored
+    codes = {code for found in re.findall(rb"\x1b\[([\d;]*)m", it.raw) for code in found.split(b";")}
+    assert b"1" in codes and all(int(code or 0) < 30 for code in codes)
+    assert (home.path / "chat-history").stat().st_mode & 0o777 == 0o600
+
+    server.script = [Say("Going on", hold=threading.Event())]
+    it = chat()
+    it.idle()
+    it.type(UP)
+    it.until(lambda: it.input == "› put aside")
+    it.type(f"{CTRL_C}{CTRL_R}thr")
+    it.see("› one")
+    it.type(ENTER + ENTER)
+    it.see("Going on")
+    assert server.requests[1].user_texts[-1] == sent
+    it.close()
+    assert it.process.wait(20) in (0, 128 + signal.SIGHUP)
+    assert eventually(server.requests[1].hung_up.is_set)
+    assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"] * 2
+
+
+def test_escape_sequences_stay_text(home, server, chat):
+    evil = "\x1b]0;EVIL\x07\x1b[?1049h\x9b6n\u202e\x01\x1b[5i\x02"
+    home.patch(ASK)
+    (home.workspace / "file").write_text(evil + "\n")
+    said = f"{evil} &#27;[5i &#x202e; &#13; [red]red[/red] <b>tag</b> [link](http://127.0.0.1/x)\n\n```\n{evil}\n```\n"
+    calls = [("write", {"file_path": "new" + evil, "content": evil}), bash(f"echo '{evil}'; cat file"), (evil, {})]
+    server.script = [
+        Say(chunks=list(said), reasoning=evil, calls=calls),
+        Say(status=400, error_body={"error": {"message": evil}}),
+    ]
+    client = home.serve()
+    client.call("session/rename", session=(session := client.create(home.workspace)), title=evil)
+    it = chat("--session", session, columns=200)
+    it.idle()
+    client.call("session/prompt", session=session, text=evil)
+    it.see("Allow bash?")
+    client.call("session/prompt", session=session, text=evil)
+    it.see("queued:")
+    it.enter("/unqueue")
+    it.until(lambda: "EVIL" in it.input)
+    it.type(CTRL_C)
+    it.enter("y")
+    it.see("The turn failed.")
+    assert it.text.count("\\x1b]0;EVIL\\x07") >= 8
+    assert "[red]red[/red] <b>tag</b> link (http://127.0.0.1/x)" in it.text
+    for raw in ("\x1b]", "\x07", "\x1b[?1049h", "\x9b", "\u202e", "\x1b[5i", "\x01"):
+        assert raw.encode() not in it.raw
+
+
+def test_refusals_lose_nothing(home, chat):
+    done = home.run("chat")
+    assert done.returncode == 2 and "callboard run" in done.stderr
+    client = home.serve()
+    patched, missing = chat("--patch", "more.toml"), chat("--session", "nothing")
+    it = chat("Keep these words", env={"CALLBOARD_MODEL": "nobody/model"})
+    assert patched.exited() == 2 and "callboard serve" in patched.text
+    assert missing.exited() == 2 and "nothing" in missing.text and missing.restored
+    it.until(lambda: it.input == "› Keep these words")
+    assert re.search("· .*nobody", it.text) and not client.call("session/list")["sessions"]
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [("", "w{} "), ("", "w{}\n\n"), ("", "- w{}\n"), ("```py\n", "w{}\n"), ("|a|b|\n|-|-|\n", "|w{}|x|\n")],
+    ids=["line", "paragraphs", "list", "code", "table"],
+)
+def test_a_long_reply_is_given_out_as_it_comes_and_whole(start, piece):
+    count = 2000 if piece.endswith(" ") else 120
+    lines, painter = [], Painter(colour=False)
+    stream = Stream(lambda shown, gap: lines.extend(painter.lines(shown, 80)))
+    for character in start + "".join(piece.format(at) for at in range(count)):
+        stream.feed(character)
+    assert len(re.findall(r"w\d+", " ".join(lines))) > count / 2
+    stream.close()
+    assert re.findall(r"w(\d+)", " ".join(lines)) == [str(at) for at in range(count)]
+    assert not re.search("[|`]", "".join(lines))
