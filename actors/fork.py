@@ -42,20 +42,33 @@ async def create_session(log: Log, settings: Settings, session: str | None = Non
 
 async def fork(log: Log, session: str, at: int | None) -> str:
     """It reads one step and writes a few events, however long the history is."""
-    parent, key = log.summary(session), log.reader.key(session)
-    head = log.reader.head(key)
+    parent, head = log.summary(session), log.reader.head(log.reader.key(session))
     if not 1 <= (at := head if at is None else at) <= head:
         raise Refused("invalid", f"A fork of this session is at an event from 1 to {head}, not {at}.")
     settings = Settings(parent.cwd, parent.model, parent.permission)  # today's: an old one may allow more
     summary = attrs.evolve(new_summary(settings), parent=session, title=parent.title, titled=parent.titled)
-    named = [Title(parent.title)] * parent.titled
+    await _branch(log, session, at, summary, settings)
+    return summary.session
+
+
+async def beget(log: Log, parent: str, child: str, settings: Settings, title: str, at: int | None) -> None:
+    depth = log.summary(parent).depth + 1
+    summary = attrs.evolve(new_summary(settings, child), parent=parent, title=title, titled=True, depth=depth)
+    if at is not None:
+        return await _branch(log, parent, at, summary, settings)
+    first = log.read(parent, 0, 1)[0][0].event()
+    settings = attrs.evolve(settings, preset=first.preset if isinstance(first, Settings) else None)
+    return await log.create(summary, settings, Title(title))
+
+
+async def _branch(log: Log, session: str, at: int, summary: Summary, settings: Settings) -> None:
+    key, named = log.reader.key(session), [Title(summary.title)] * summary.titled
     try:
         closing = _close(*_turn_at(log.reader, key, at, settings))
         await log.create(summary, Forked(session, at), *closing, settings, *named, base=(key, at))
     except Exception:
         log.reader.key(session)  # it may have been deleted under us
         raise
-    return summary.session
 
 
 def _turn_at(reader: Reader, key: int, at: int, settings: Settings) -> tuple[State, list[Event]]:
@@ -88,7 +101,9 @@ async def adopt(
 ) -> str:
     """Store a history from elsewhere, whose events fold to `state`. Nothing that it had in hand is taken up."""
     remembers = any(isinstance(it, ApprovalAnswered) and it.rule for it in events)
-    more: list[Event] = [Imported()] if remembers or state.turn or state.inbox or state.jobs else []
+    more: list[Event] = (
+        [Imported()] if remembers or state.turn or state.inbox or state.jobs or state.relayed or state.due else []
+    )
     more += _close(apply(state, Imported()), events) + [settings] * (settings != state.settings)
     taken = log.reader.summaries("session = ?", session)
     title = state.title.title if state.title else first_words([it for it in events if isinstance(it, Input)])

@@ -51,16 +51,24 @@ class Handle:
 
     async def record(self, *events: Event) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()
-        told = [(it.type, text) for it in events if (text := it.for_model())]
-        news = (Input(_input_id(), text, "inject", self._services.owner, origin=kind) for kind, text in told)
-        self._session.journal.append(*events, *news)
+        self.add(*events)
         await self._session.journal.flushed()
 
+    def news(self, text: str, origin: str, mode: Mode = "inject") -> Input:
+        return Input(_input_id(), text, mode, self._services.owner, origin=origin)
+
+    def add(self, *events: Event) -> None:
+        if events:
+            self._session.journal.append(
+                *events, *(self.news(text, it.type) for it in events if (text := it.for_model()))
+            )
+            self._session.poke()
+
     async def until(self, condition: Callable[[State], object]) -> None:
-        await self._session.changed.until(lambda: condition(self.state))
+        await self._session.changed.until(lambda: not self._session.journal.requesting and condition(self.state))
 
     async def end_turn(self, turn: int, why: Problem) -> None:
-        await self._session.cancel(True, turn, None, TurnCancel("budget", why))
+        await self._session.cancel(True, turn, None, TurnCancel("budget", why), False)
 
     async def send(
         self,
@@ -98,7 +106,7 @@ class Handle:
             return turn.end_job(started, result, self._killers.pop(job, None))
 
         async def start(journal: Journal) -> None:
-            if len(journal.state.jobs) >= JOB_LIMIT:
+            if len(journal.state.jobs) - len(journal.state.errands) >= JOB_LIMIT:
                 raise Refused("overloaded", f"{JOB_LIMIT} jobs are running already. Kill one first.")
             await journal.request(started)
             self._set_aside(job, body, stopped)
@@ -106,10 +114,13 @@ class Handle:
         await session.ask(start)
 
     async def wait_job(self, job: str, kill: bool = False, by: str | None = None) -> None:
+        if errands := [it for it in self.state.errands if it.job == job]:
+            self.add(*turn.stop(self.state, errands if kill else (), by))
+            return await self.until(lambda state: errands[0] not in state.jobs)
         if kill and job in self._session.aside:
             self._killers.setdefault(job, by)
             self._session.aside[job].cancel()
-        await self._session.changed.until(lambda: job not in self._session.aside)
+        return await self._session.changed.until(lambda: job not in self._session.aside)
 
     async def attend(self, work: Callable[[Agent], Awaitable[T]]) -> T:
         outcome: list[T | Exception] = []

@@ -41,6 +41,8 @@ class Journal:
         self.folds = Folds(log.reader, pen.key, Settings(summary.cwd, summary.model, summary.permission))
         self._log, self._on_status = log, on_status
         self._head = pen.head
+        self.requesting = False
+        """An event from outside is on its way to the log, and not in the state yet."""
 
     @property
     def state(self) -> State:
@@ -77,8 +79,17 @@ class Journal:
     async def request(self, event: Event) -> None:
         """Add an event from outside. It counts only once it is committed, since the log may refuse it."""
         sealed, _, write = self._prepare((event,))
-        await self._log.request(write)
-        self._accept(sealed, apply(self.state, sealed[0]), write)  # children may have moved the state meanwhile
+        before, self.requesting = self.summary, True
+        try:
+            await self._log.request(write)
+        finally:
+            self.requesting = False
+        crossed = self.summary is not before  # children may have moved the state meanwhile, and the row too
+        state = apply(self.state, sealed[0])
+        if crossed:
+            write = Write(self.pen, (), summary=self._summarise(state) or self.summary)
+            self._log.writer.send(write)
+        self._accept(sealed, state, write)
 
     async def stream(self, event: Event) -> None:
         self.append(event)
@@ -111,13 +122,14 @@ class Journal:
         """The session's row, if this state changes it."""
         waking = [it for it in state.inbox if it.mode != "inject"]
         owners = {it.owner for it in (*waking, *state.jobs, state.turn) if it}
-        status: Activity = "running" if state.turn or waking else "idle"
+        status: Activity = "running" if state.turn or waking or state.errands else "idle"
         fields: dict[str, Any] = {
             "title": state.title.title if state.title else self.summary.title or first_words(waking),
             "titled": self.summary.titled or state.title is not None,
             "archived": state.archived,
-            "status": "waiting" if any(it.waiting for it in state.calls) else status,
+            "status": "waiting" if state.relayed or any(it.waiting for it in state.calls) else status,
             "owner": "daemon" if "daemon" in owners else min(owners, default=None),
+            "due": state.due,
             "model": state.settings.model,
             "permission": state.settings.permission,
         }

@@ -5,6 +5,7 @@ report back by mail. It awaits nothing but the log, so it can always be reached.
 """
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -14,11 +15,13 @@ import attrs
 import trio
 
 from callboard.actors import turn
+from callboard.actors.errands import run_errand
 from callboard.actors.handle import CHORE, Handle
 from callboard.actors.journal import Journal
 from callboard.actors.model_call import ask_model
 from callboard.actors.seams.agent import STATUS, TURN
 from callboard.actors.stage import Report, Services, Stage
+from callboard.actors.state import State
 from callboard.actors.step import finish_turn, prepare_step
 from callboard.actors.tool_call import call_tool
 from callboard.storage.answers import Cancelled
@@ -32,6 +35,7 @@ from callboard.supervisor.signal import Signal
 T = TypeVar("T")
 
 MAILBOX = 1000
+_STOPPING = "stopping:"
 _LEAD = "lead"
 """The one child at a time that takes the turn forward: a hook between steps, or the model call."""
 
@@ -56,13 +60,14 @@ class Cancel:
     turn: int | None
     call: str | None
     why: TurnCancel
+    jobs: bool
     answer: Answer[Cancelled] = attrs.Factory(Answer)
 
 
 @attrs.frozen
 class Done:
     role: str
-    child: Cell
+    child: Cell | None
 
 
 class Session:
@@ -98,21 +103,34 @@ class Session:
         answer: T = await message.answer.wait()
         return answer
 
-    async def cancel(self, keep_queue: bool, turn: int | None, call: str | None, why: TurnCancel) -> Cancelled:
+    async def cancel(
+        self, keep_queue: bool, turn: int | None, call: str | None, why: TurnCancel, jobs: bool
+    ) -> Cancelled:
         """The work stops now, whatever is in the mailbox or wrong with the log. Nothing starts until it is read."""
-        self._halt(message := Cancel(keep_queue, turn, call, why))
+        self._halt(message := Cancel(keep_queue, turn, call, why, jobs))
         self._cancels_in_mail += 1
         self.mailbox.tell(message)
         return await message.answer.wait()
 
+    def poke(self) -> None:
+        """Have the actor look at its state again."""
+        if not self.mailbox:
+            self.mailbox.tell(Done("", None))
+
     async def drain(self) -> None:
         """Let tool calls that have begun finish. Stop all else, for the next start to take up."""
         self.draining = True
+        if self._pen and self._journal and (ours := [it for it in self.journal.state.errands if it.owner != "daemon"]):
+            self.agent.add(*turn.stop(self.journal.state, ours))
         for role, child in (*self._work.items(), *self.aside.items()):
-            if not ((pending := self.journal.state.pending(role.removeprefix("call:"))) and pending.begun):
+            pending = self.journal.state.pending(role.removeprefix("call:"))
+            if not (pending and pending.begun) or pending.begun == "rejoin":
                 child.cancel()
-        await self.changed.until(lambda: not (self._work or self.aside))
+        await self.changed.until(lambda: not (self._work or self.aside or self._stops()))
         await self._flush()
+
+    def _stops(self) -> object:
+        return self._pen and self._journal and self._journal.state.stops
 
     def close(self, why: Refused) -> None:
         """After the last run: turn away whoever still waits, and let go of the log."""
@@ -209,13 +227,15 @@ class Session:
                 if pending and not pending.held and f"call:{cancel.call}" not in self._work:
                     result = attrs.evolve(turn.cut_short(pending, True), details={"by": cancel.why.by})
                     journal.append(turn.finish(journal.state, pending.call.call, result))
+            if journal.state.jobs:
+                self._tend_errands(journal.state)
             match turn.decide(journal.state, self._services.owner):
                 case turn.Record(event) if not (self.draining and isinstance(event, TurnStart)):
                     journal.append(event)
                     if isinstance(event, TurnStart):
                         self._services.hooks.emit(TURN, self.agent)
                     continue
-                case turn.Settle(reason, error) if not self._work:
+                case turn.Settle(reason, error) if not (self._work or journal.state.stops):
                     journal.append(*turn.settle(journal.state, reason, error))
                     continue
                 case turn.PrepareStep(inputs):
@@ -230,6 +250,15 @@ class Session:
                     self._start(_LEAD, finish_turn)
             return
 
+    def _tend_errands(self, state: State) -> None:
+        for job in state.errands:
+            pursuit, ending = job.job, _STOPPING + job.job
+            role = ending if state.stop(job.job) else pursuit
+            if role == ending and pursuit in self.aside:
+                self.aside[pursuit].cancel()
+            elif role not in self.aside and (role == ending or not self.draining):
+                self.aside[role] = self.spawn(role, functools.partial(run_errand, self._stage, job), None)
+
     def _start(self, role: str, work: Callable[..., Awaitable[Report]], *args: object) -> None:
         if role not in self._work and not self.draining:
             stopped = turn.abandon if role == _LEAD else None
@@ -242,8 +271,8 @@ class Session:
 
     def _record(self, done: Done) -> None:
         children = self.aside if done.role in self.aside else self._work
-        if children.get(done.role) is not done.child:
-            return  # a child of the run before this one
+        if done.child is None or children.get(done.role) is not done.child:
+            return  # a poke, or a child of the run before this one
         del children[done.role]
         if done.child.error:
             raise done.child.error  # recovery is the one way back from any crash
@@ -251,34 +280,39 @@ class Session:
             self.journal.append(*report(self.journal.state))
 
     def _halt(self, cancel: Cancel) -> None:
-        if cancel.turn is None and cancel.call is None:
-            for role, child in self.aside.items():
-                if role.startswith(CHORE):
-                    child.cancel()
         current = self._journal.state.turn if self._journal else None
-        if current and cancel.turn in (None, current.number):
-            for role, child in self._work.items():
-                if cancel.call is None or role == f"call:{cancel.call}":
-                    child.cancel()
+        if cancel.turn is not None and (current is None or current.number != cancel.turn):
+            return
+        hit = turn.hit_by_cancel(self._journal.state, cancel.why, cancel.jobs) if self._journal else []
+        for role, child in self.aside.items() if cancel.call is None else ():
+            chore, ending = role.startswith(CHORE), role.startswith(_STOPPING)
+            if (chore and cancel.turn is None) or (cancel.jobs and not ending) or any(it.job == role for it in hit):
+                child.cancel()
+        for role, child in self._work.items() if current else ():
+            if cancel.call is None or role == f"call:{cancel.call}":
+                child.cancel()
 
     def _cancel(self, journal: Journal, cancel: Cancel) -> Cancelled:
-        current = journal.state.turn
+        state, current = journal.state, journal.state.turn
         if cancel.turn is not None and (current is None or current.number != cancel.turn):
             return Cancelled(None)
         self._halt(cancel)
         if cancel.call is not None:
-            if not (journal.state.pending(cancel.call) or journal.has_call(cancel.call)):
+            if not (state.pending(cancel.call) or journal.has_call(cancel.call)):
                 raise Refused("not_found", f"This session has no call {cancel.call!r}.")
-            return Cancelled(current.number if current and journal.state.pending(cancel.call) else None)
-        withdrawn, events = turn.withdraw(journal.state, cancel.keep_queue, cancel.why.by)
-        journal.append(*([cancel.why] if current and not current.ending else []), *events)
+            return Cancelled(current.number if current and state.pending(cancel.call) else None)
+        withdrawn, events = turn.withdraw(state, cancel.keep_queue, cancel.why.by)
+        stops = turn.stop(state, turn.hit_by_cancel(state, cancel.why, cancel.jobs), cancel.why.by)
+        journal.append(*([cancel.why] if current and not current.ending else []), *events, *stops)
         return Cancelled(current.number if current else None, tuple(withdrawn))
 
     async def _answer_and_let_go(self, pen: Pen) -> None:
         """Answer the cancels that have taken effect. With no work in hand, give up the session."""
-        state, chores = self.journal.state, any(role.startswith(CHORE) for role in self.aside)
+        state = self.journal.state
 
         def over(cancel: Cancel, hit: Cancelled) -> bool:
+            if state.stops:
+                return False
             if cancel.call is not None:
                 return (pending := state.pending(cancel.call)) is None or pending.held is not None
             stopping = any(child.cancelled for child in self.aside.values())
@@ -287,7 +321,7 @@ class Session:
         finished = [cancel for cancel, hit in self._cancelling.items() if over(cancel, hit)]
         if finished or self.journal.summary.owner is None:
             await pen.flushed()
-        if self.journal.summary.owner is None and not (self.mailbox or chores):
+        if self.journal.summary.owner is None and not (self.mailbox or self.aside):
             self._services.log.release(pen)
             self._pen = None
         for cancel in finished:

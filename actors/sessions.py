@@ -3,12 +3,11 @@
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import ClassVar
 
 import attrs
 import trio
 
-from callboard.actors.fork import create_session, fork
+from callboard.actors.fork import beget, create_session, fork
 from callboard.actors.inbox import waiting
 from callboard.actors.journal import Journal
 from callboard.actors.seams.agent import DELETED, Agent, Presets, Prompt, Sessions, T
@@ -19,12 +18,13 @@ from callboard.actors.seams.world import Place, World, WorldError
 from callboard.actors.session import Limits, Session
 from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
+from callboard.storage import family
 from callboard.storage.answers import Cancelled
 from callboard.storage.codec import nearest, structure
 from callboard.storage.events import (
+    PERMISSIONS,
     ApprovalAnswered,
     Archive,
-    Event,
     Image,
     Input,
     InputEdit,
@@ -66,18 +66,6 @@ class Config:
     """How long running tools get to finish at shutdown."""
 
 
-@attrs.define
-class Answers:
-    """The approvals that were answered, for whoever answers second."""
-
-    reads: ClassVar = (ApprovalAnswered,)
-    allowed: dict[str, bool] = attrs.Factory(dict)
-
-    def apply(self, event: Event) -> None:
-        if isinstance(event, ApprovalAnswered):
-            self.allowed[event.approval] = event.allow
-
-
 class Loop:
     def __init__(self, cell: Cell, services: Services, config: Config) -> None:
         self._cell, self._services, self._config = cell, services, config
@@ -104,6 +92,9 @@ class Loop:
             raise Refused("invalid", str(error)) from None
         return await create_session(self._services.log, Settings(cwd, model, permission, narrowed), session)
 
+    async def beget(self, parent: str, child: str, settings: Settings, title: str, at: int | None = None) -> None:
+        await beget(self._services.log, parent, child, settings, title[:TITLE_LIMIT], at)
+
     async def open(self, session: str) -> None:
         if self._services.log.summary(session).status == "interrupted" and session not in self._failed:
             try:
@@ -112,7 +103,12 @@ class Loop:
                 logger.warning("Session %s could not be taken up: %s", session, refusal)
 
     async def configure(self, session: str, model: str | None = None, permission: Permission | None = None) -> Settings:
-        model = None if model is None else self._services.models.usable(model)
+        model, log = None if model is None else self._services.models.usable(model), self._services.log
+        for _, above in family.ancestors(log.reader, log.summary(session)) if permission else ():
+            if permission and PERMISSIONS.index(permission) > PERMISSIONS.index(above.permission):
+                raise Refused(
+                    "invalid", f"A child has no more permission than its parent, which has {above.permission}."
+                )
 
         async def change(journal: Journal) -> Settings:
             old = journal.state.settings
@@ -130,11 +126,12 @@ class Loop:
         key: str | None = None,
         images: tuple[Image, ...] = (),
         by: str | None = None,
+        origin: str = "user",
     ) -> str:
         check_prompt(text, images)
         if key is not None and len(key) > KEY_LIMIT:
             raise Refused("invalid", f"A key has at most {KEY_LIMIT} characters.")
-        return await self._actor(session).agent.send(text, mode, "user", key, images, by)
+        return await self._actor(session).agent.send(text, mode, origin, key, images, by)
 
     async def edit(
         self, session: str, input: str, text: str | None, mode: Mode | None, first: bool, by: str | None = None
@@ -161,8 +158,9 @@ class Loop:
         turn: int | None = None,
         call: str | None = None,
         by: str | None = None,
+        jobs: bool = False,
     ) -> Cancelled:
-        return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel(by=by))
+        return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel(by=by), jobs)
 
     async def cancel_job(self, session: str, job: str, by: str | None = None) -> None:
         actor = self._actor(session)
@@ -179,14 +177,24 @@ class Loop:
     async def answer(
         self, session: str, approval: str, allow: bool, remember: bool = False, message: str = "", by: str | None = None
     ) -> bool:
+        log = self._services.log
+        for asked in log.approvals(session):
+            if asked.approval == approval and asked.session not in (None, session):  # the child's word is the last
+                await self.answer(child := asked.session or "", approval, allow, remember, message, by)
+                if first := log.reader.answer(log.reader.key(child), approval):
+                    allow, message, by = first.allow, first.message, first.by
+
         async def answer(journal: Journal) -> bool:
             for it in journal.state.calls:
                 if it.waiting and it.asked and it.asked.approval == approval:
                     rule = it.asked.rule if allow and remember else None
                     await journal.request(ApprovalAnswered(approval, allow, rule, message, by))
-            if (allowed := journal.folds.view(Answers).allowed.get(approval)) is None:
+            for asked in (it for it in journal.state.relayed if it.approval == approval):
+                journal.append(ApprovalAnswered(approval, allow, None, message, by, asked.session))
+            await journal.pen.flushed(patient=False)
+            if (given := log.reader.answer(journal.pen.key, approval)) is None:
                 raise Refused("not_found", f"No approval {approval!r} is waiting in this session.")
-            return allowed
+            return given.allow
 
         return await self._actor(session).ask(answer)
 

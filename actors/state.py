@@ -23,6 +23,7 @@ from callboard.storage.events import (
     InputEdit,
     JobEnd,
     JobStart,
+    JobStop,
     ModelChoice,
     Owner,
     Preset,
@@ -47,6 +48,7 @@ from callboard.storage.events import (
     UserMessage,
     Withdrawal,
 )
+from callboard.storage.work import ScheduleList
 
 OUTPUT_KEPT = 20_000
 """Characters of a running call's output that are kept for its result, from each end."""
@@ -124,6 +126,11 @@ class State:
     model: str = ""
     """The model that was last asked."""
     jobs: tuple[JobStart, ...] = ()
+    stops: tuple[JobStop, ...] = ()
+    """Of the errands among them that are ending."""
+    relayed: tuple[ApprovalAsked, ...] = ()
+    """The approvals that wait here on behalf of others."""
+    due: float | None = None
     preset: Preset | None = None
     title: Title | None = None
     archived: bool = False
@@ -133,6 +140,13 @@ class State:
     @property
     def calls(self) -> tuple[Pending, ...]:
         return self.turn.step.calls if self.turn and self.turn.step else ()
+
+    @property
+    def errands(self) -> tuple[JobStart, ...]:
+        return tuple(it for it in self.jobs if it.kind)
+
+    def stop(self, job: str) -> JobStop | None:
+        return next((it for it in self.stops if it.job == job), None)
 
     def pending(self, call: str) -> Pending | None:
         return next((it for it in self.calls if it.call.call == call), None)
@@ -188,14 +202,32 @@ def _session(state: State, event: Event) -> State:
         case Archive():
             return evolve(state, archived=event.archived)
         case Forked() | Imported():
-            return evolve(state, inbox=(), jobs=(), archived=False)
+            return evolve(state, inbox=(), jobs=(), stops=(), relayed=(), due=None, archived=False)
         case Withdrawal():
             return _without(state, event.inputs)
         case JobStart():
+            _require(not any(it.job == event.job for it in state.jobs))
             return evolve(state, jobs=(*state.jobs, event))
+        case JobStop():
+            _require(any(it.job == event.job for it in state.errands))
+            return evolve(state, stops=(*state.stops, event))
         case JobEnd():
             _require(any(it.job == event.job for it in state.jobs))
-            return evolve(state, jobs=tuple(it for it in state.jobs if it.job != event.job))
+            jobs, stops = (
+                (it for it in state.jobs if it.job != event.job),
+                (it for it in state.stops if it.job != event.job),
+            )
+            return evolve(state, jobs=tuple(jobs), stops=tuple(stops))
+        case ToolResult() | ToolHeld() if state.jobs:  # nobody waits for its errand any more
+            state = evolve(
+                state, stops=(*state.stops, *(JobStop(it.job) for it in state.jobs if it.call == event.call))
+            )
+        case ApprovalAsked(session=str()):
+            return evolve(state, relayed=(*state.relayed, event))
+        case ApprovalAnswered(session=str()):
+            return evolve(state, relayed=tuple(it for it in state.relayed if it.approval != event.approval))
+        case ScheduleList():
+            return evolve(state, due=min((it.next for it in event.schedules), default=None))
         case Damaged():  # input that may have been withdrawn must not run
             return evolve(state, damaged=True, inbox=() if event.was == Withdrawal.type else state.inbox)
         case TurnStart():

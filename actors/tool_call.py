@@ -65,14 +65,19 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     async def allow(_: Call) -> Allow:
         return Allow()
 
-    place = Place(journal.summary.session, journal.state.settings.cwd, journal.state.settings.permission)
+    place = Place(journal.summary.session, journal.state.settings.cwd, services.tools.permission(stage.agent))
     call = Call(asked.call, tool, args, stage.agent, services.world.enter(place), output)
     if pending.answer and not pending.answer.allow:
         return Result(f"The user did not allow this call. {pending.answer.message}".strip(), "denied")
-    reconcile = tool.reconcile if pending.begun == "reconcile" else None
+    sealed = "" if pending.begun else services.tools.sealed(stage.agent)
+    if sealed and tool.effect is Effect.ANYTHING:
+        return Result(sealed, "denied")
+    reconcile = tool.reconcile if pending.begun in ("reconcile", "rejoin") else None
     verdict = Allow() if reconcile else await services.hooks.waterfall(PRE_EXECUTE, call, allow)
     if isinstance(verdict, Deny):
         return Result(verdict.reason, verdict.status)
+    if sealed and verdict.unconfined:
+        return Result(sealed, "denied")
     if isinstance(verdict, Ask) and not (pending.answer and pending.asked and pending.asked.reason == verdict.reason):
         shown = (verdict.reason, verdict.preview, verdict.rule)
         return ApprovalAsked(secrets.token_hex(8), asked.call, asked.name, asked.arguments, *shown)

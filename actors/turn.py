@@ -5,18 +5,20 @@ process: the model's attempt, and calls that cannot be taken up again. The turn 
 as though nothing had happened. Any other end of a turn is `settle`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 import attrs
 
 from callboard.actors.state import Pending, State, Step, Turn, apply
 from callboard.storage.events import (
+    ApprovalAnswered,
     AssistantMessage,
     Event,
     Input,
     JobEnd,
     JobStart,
+    JobStop,
     Owner,
     Problem,
     Reason,
@@ -121,14 +123,29 @@ def abandon(state: State) -> list[Event]:
     """Close the model's attempt, keeping whatever it had said and reported."""
     step = state.turn.step if state.turn else None
     if step is None or (step.trail is None and step.usage is None):
-        return []
-    return [AssistantMessage(step.streamed("text"), step.streamed("reasoning"), (), step.usage, True, state.model)]
+        return _unask(state, None)
+    return [
+        *_unask(state, None),
+        AssistantMessage(step.streamed("text"), step.streamed("reasoning"), (), step.usage, True, state.model),
+    ]
+
+
+def _unask(state: State, job: str | None) -> list[Event]:
+    """Close the approvals that came through this job, or through the model's attempt."""
+    why = "Whoever asked has stopped."
+    return [
+        ApprovalAnswered(it.approval, False, message=why, session=it.session) for it in state.relayed if it.job == job
+    ]
 
 
 def cut_short(it: Pending, cancelled: bool) -> Result:
     """The result of a call that will not be allowed to finish."""
     if it.begun is None:
         return Result("Cancelled before it began. Nothing was done.", "cancelled")
+    if it.begun == "rejoin":
+        return Result(
+            "Cancelled, along with the work that it waited for. Some of that may have been done.", "cancelled"
+        )
     if it.begun == "again":
         return Result(f"Cancelled while it ran.{_output(it)}", "cancelled")
     what = "Cancelled while it ran." if cancelled else "It was cut off while it ran, and was not run again."
@@ -165,6 +182,31 @@ def end_job(job: JobStart, result: Result, by: str | None = None) -> list[Event]
     ]
 
 
+def end_errand(state: State, job: JobStart, result: Result) -> list[Event]:
+    """Its result is news for the model, unless a call is waiting to give it."""
+    stop = state.stop(job.job)
+    events: list[Event] = [
+        *_unask(state, job.job),
+        JobEnd(job.job, result.status, result.text, stop.by if stop else None, job.call),
+    ]
+    if result.text and not job.call:
+        events.append(
+            Input(f"{job.job}-end", result.text, "inject" if stop else "steer", job.owner, origin=job.kind or "")
+        )
+    return events
+
+
+def stop(state: State, errands: Iterable[JobStart], by: str | None = None) -> list[Event]:
+    return [JobStop(it.job, by) for it in errands if not state.stop(it.job)]
+
+
+def hit_by_cancel(state: State, why: TurnCancel, everything: bool) -> list[JobStart]:
+    """The errands of the turn and of the session. With no turn to cancel, a cancel can only mean them all."""
+    if everything or not state.turn:
+        return list(state.errands)
+    return [it for it in state.errands if it.turn == state.turn.number or (not it.turn and why.reason == "cancelled")]
+
+
 def withdraw(state: State, keep_queue: bool, by: str | None = None) -> tuple[list[Input], list[Event]]:
     """What a cancel takes back from the inbox, and the events for that.
 
@@ -197,8 +239,10 @@ def recover(state: State, owner_died: bool, now: float = 0) -> list[Event]:
             pass
         elif owner_died and turn.owner != "daemon":
             add(*settle(state, "interrupted"))
-        elif any(it.waiting for it in state.calls) or (
-            turn.step and turn.step.retries and turn.step.retries[-1].at > now
+        elif (
+            any(it.waiting for it in state.calls)
+            or {it.begun for it in state.calls if not it.held} - {None} == {"rejoin"}
+            or (turn.step and turn.step.retries and turn.step.retries[-1].at > now)
         ):
             pass  # nothing of it was running, so no number of restarts counts against it
         elif state.turn.stalls >= PARK_AFTER:
@@ -207,7 +251,10 @@ def recover(state: State, owner_died: bool, now: float = 0) -> list[Event]:
         else:
             add(TurnResume())
     for job in state.jobs:
-        add(*end_job(job, LOST))
+        if not job.kind:
+            add(*end_job(job, LOST))
+        elif owner_died and job.owner != "daemon":
+            add(*stop(state, [job]))
     if owner_died and (left := tuple(it.input for it in state.inbox if it.owner != "daemon" and it.mode != "inject")):
         add(Withdrawal(left))
     return events

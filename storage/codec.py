@@ -13,6 +13,7 @@ from cattrs.cols import homogenous_tuple_structure_factory, list_structure_facto
 from cattrs.errors import ForbiddenExtraKeysError
 from cattrs.gen import make_dict_structure_fn
 
+from callboard.storage import work  # noqa: F401  (it adds to TYPES)
 from callboard.storage.events import TYPES, Event, Foreign
 from callboard.supervisor.refusal import Refused
 

@@ -14,7 +14,7 @@ PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 Owner = Literal["daemon", "run", "acp"]
 Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Reason = Literal["completed", "cancelled", "rejected", "max-tokens", "budget", "interrupted", "error"]
-Recovery = Literal["again", "reconcile", "unknown"]
+Recovery = Literal["again", "reconcile", "rejoin", "unknown"]
 
 
 class Event:
@@ -72,7 +72,7 @@ def event(name: str) -> Callable[[E], E]:
 
 
 def is_core(kind: type) -> bool:
-    return kind.__module__ == __name__
+    return kind.__module__.startswith("callboard.storage.")
 
 
 # Values that events carry
@@ -396,6 +396,10 @@ class ApprovalAsked(Event):
     """The whole command, or the diff."""
     rule: str | None = None
     """What an answer with `remember` allows for the rest of the session."""
+    session: str | None = None
+    """Set if the call is another's: the child that asks, or this session for the outside agent that it runs."""
+    job: str | None = None
+    """The job through which a child asks."""
 
 
 @event("approval/answered")
@@ -406,7 +410,10 @@ class ApprovalAnswered(Durable):
     rule: str | None = None
     """Set if the answer is to be remembered."""
     message: str = ""
+    """With a denial, why. For `ask_user`, the answer."""
     by: str | None = None
+    session: str | None = None
+    """As it was asked."""
 
 
 @event("tool/start")
@@ -457,6 +464,21 @@ class JobStart(Durable):
     job: str
     title: str
     owner: Owner
+    kind: str | None = None
+    """Set for an errand, such as `subagent` or `goal`: a job that goes on after a restart."""
+    turn: int | None = None
+    """The turn whose cancel stops this errand. With none, any cancel does."""
+    call: str | None = None
+    """The call that waits for this errand, which does not outlast it."""
+
+
+@event("job/stop")
+@attrs.frozen(eq=False, repr=False)
+class JobStop(Event):
+    """The errand is ending. It will not be resumed."""
+
+    job: str
+    by: str | None = None
 
 
 @event("job/end")
@@ -467,6 +489,8 @@ class JobEnd(Event):
     text: str
     by: str | None = None
     """Who killed it."""
+    call: str | None = None
+    """As in its start."""
 
 
 # Only read, never written

@@ -95,6 +95,10 @@ class Log:
         self._advance(key, pen.head)
         return pen
 
+    def is_ours(self, session: str) -> bool:
+        """Whether this process has it in hand."""
+        return self.reader.value("SELECT id FROM sessions WHERE session = ?", session) in self._pens
+
     def release(self, pen: Pen) -> None:
         if pen.done < pen.sent:
             pen.abandoned = True
@@ -176,12 +180,13 @@ class Log:
         for key, _ in self.reader.summaries("session = ? AND status = 'waiting'", session):
             pages = self.reader.of_types(key, self.reader.step_boundary(key, END), END, None)
             for event in (entry.event() for page in pages for entry in page):
-                if isinstance(event, ApprovalAsked):
+                if isinstance(event, ApprovalAsked) and not event.session:
                     asked.append(event)
                 elif isinstance(event, ApprovalAnswered):
                     asked = [it for it in asked if it.approval != event.approval]
                 elif isinstance(event, ToolHeld | ToolResult):
                     asked = [it for it in asked if it.call != event.call]
+            asked += (it for entry in self.reader.relayed(key) if isinstance(it := entry.event(), ApprovalAsked))
         return asked
 
     def summaries(self, where: str, *values: object) -> list[Summary]:

@@ -5,19 +5,25 @@ import functools
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
 
 from callboard.storage.codec import clean
-from callboard.storage.events import PROGRESS, Event, Forked, TurnEnd, TurnStart
+from callboard.storage.events import PROGRESS, ApprovalAnswered, Event, Forked, Imported, TurnEnd, TurnStart
 from callboard.storage.rows import END, PAGE_BYTES, PAGE_EVENTS, SUMMARY_COLUMNS, Entry, Summary, checksum, damaged
+from callboard.storage.work import NOT_INHERITED
 from callboard.supervisor.refusal import Refused
+
+E = TypeVar("E", bound=Event)
 
 _COLUMNS = "seq, CAST(type AS BLOB), time, CAST(data AS BLOB), crc"
 _SUMMARY = ", ".join(f"iif(typeof({it}) = 'text', CAST({it} AS BLOB), {it})" for it in SUMMARY_COLUMNS.split(", "))
 """As bytes, since one row that is not UTF-8 any more would fail a query for them all."""
-_LANDMARKS = "type IN ('turn/start', 'turn/end', 'request/model', 'session/fork')"
+_LANDMARKS = (
+    "type IN ('turn/start', 'turn/end', 'request/model', 'session/fork', 'session/import', "
+    "'approval/asked', 'approval/answered', 'schedule/list', 'goal/state', 'todo/list', 'plan/state')"
+)
 
 
 def _names(kinds: Iterable[type[Event]]) -> str:
@@ -137,6 +143,34 @@ class Reader:
     def landmark(self, key: int, kind: type[Event], last: int = END) -> Entry | None:
         """The latest event of one of the few kinds that are indexed."""
         return self._latest(key, last, "events INDEXED BY landmarks", f"{_LANDMARKS} AND type = '{kind.type}'")
+
+    def standing(self, key: int, kind: type[E]) -> E:
+        """The latest of a kind of event that holds a whole state, or an empty one."""
+        found = self.landmark(key, kind)
+        if found and kind in NOT_INHERITED and found.seq < self._own_from(key):
+            found = None
+        return event if found and isinstance(event := found.event(), kind) else kind()
+
+    def _own_from(self, key: int) -> int:
+        return max((it.seq for kind in (Forked, Imported) if (it := self.landmark(key, kind))), default=0)
+
+    def relayed(self, key: int) -> list[Entry]:
+        """The approvals that it has asked on behalf of others, and that have no answer."""
+        rows = f"events INDEXED BY landmarks WHERE session = ?1 AND {_LANDMARKS} AND seq > ?2 AND json_valid(data)"
+        return self._entries(
+            f"SELECT {_COLUMNS} FROM {rows} AND type = 'approval/asked' AND data ->> 'session' IS NOT NULL AND "
+            f"data ->> 'approval' NOT IN (SELECT data ->> 'approval' FROM {rows} AND type = 'approval/answered')",
+            *(key, self._own_from(key)),
+            most=math.inf,
+        )
+
+    def answer(self, key: int, approval: str) -> ApprovalAnswered | None:
+        rows = f"events INDEXED BY landmarks WHERE session = ? AND {_LANDMARKS} AND type = 'approval/answered'"
+        query = (
+            f"SELECT {_COLUMNS} FROM {rows} AND json_valid(data) AND data ->> 'approval' = ? ORDER BY seq DESC LIMIT 1"
+        )
+        found = [entry.event() for entry in self._entries(query, key, clean(approval))]
+        return found[0] if found and isinstance(found[0], ApprovalAnswered) else None
 
     def turn_seconds(self, key: int, now: float) -> float:
         """How long its own turns have lasted, the open one included."""

@@ -11,7 +11,7 @@ def remove(db: apsw.Connection, key: int) -> None:
         db.execute(f"DELETE FROM {table} WHERE {fence}", (key,))
     for table in ("spending", "subscriptions"):
         db.execute(f"DELETE FROM {table} WHERE session = ?", (key,))
-    db.execute("UPDATE sessions SET session = NULL, title = '', owner = NULL WHERE id = ?", (key,))
+    db.execute("UPDATE sessions SET session = NULL, title = '', owner = NULL, due = NULL WHERE id = ?", (key,))
     while found := db.execute("SELECT base, base_seq FROM sessions WHERE id = ? AND session IS NULL", (key,)).get:
         shared = db.execute("SELECT max(base_seq) FROM sessions WHERE base = ?", (key,)).get or 0
         for table in ("events", "checkpoints"):

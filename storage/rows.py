@@ -36,6 +36,10 @@ class Summary:
     titled: bool = attrs.field(default=False, converter=bool)
     """Whether its title was given, and is not just the start of its first prompt."""
     archived: bool = attrs.field(default=False, converter=bool)
+    depth: int = 0
+    """1 for a child of its `parent`, 2 for a child's child, and so on. 0 for any other, a fork included."""
+    due: float | None = None
+    """When its next schedule is."""
 
 
 SUMMARY_COLUMNS = ", ".join(attrs.fields_dict(Summary))

@@ -78,8 +78,11 @@ async def _index(log: Log, key: int, entries: list[Entry], upto: int, updated: f
     await log.transact(add, slow=bool(texts))
 
 
-async def search(log: Log, query: str, limit: int, session: str | None = None) -> list[Hit]:
-    """Events that have every word of the query, and each part in double quotes as a phrase. The newest come first."""
+async def search(log: Log, query: str, limit: int, session: str | None = None, beside: str | None = None) -> list[Hit]:
+    """Events that have every word of the query, and each part in double quotes as a phrase. The newest come first.
+
+    With `beside`, only those in the other sessions of that session's folder.
+    """
     terms = [phrase or word for phrase, word in _TERMS.findall(query.replace("\0", " "))]
     if len(query) > QUERY_LIMIT or not any(re.search(r"[^\W_]", term) for term in terms):
         raise Refused("invalid", f"A search needs a word or a number, in at most {QUERY_LIMIT} characters.")
@@ -90,9 +93,11 @@ async def search(log: Log, query: str, limit: int, session: str | None = None) -
     spans = [(0, END * END // 2 - 1)]
     if within is not None:
         spans = [(key * END + after, key * END + min(last, END - 1)) for key, after, last in reader.lineage(within)]
-    select = "SELECT rowid FROM search WHERE search MATCH ? AND rowid > ? AND rowid <= ? ORDER BY rowid DESC LIMIT ?"
+    there = f"search.rowid / {END} IN ({_NEIGHBOURS})" if beside else "?5 IS NULL"
+    select = f"SELECT rowid FROM search WHERE search MATCH ?1 AND rowid > ?2 AND rowid <= ?3 AND {there} "
+    select += "ORDER BY rowid DESC LIMIT ?4"
     for first, last in reversed(spans):
-        for (rowid,) in reader.all(select, match, first, last, limit - len(hits)):
+        for (rowid,) in reader.all(select, match, first, last, limit - len(hits), beside):
             key, seq = divmod(rowid, END)
             for (name, title), entry in zip(
                 reader.all(_HEIR, within or key, seq), reader.page(key, seq - 1, 1), strict=False
@@ -103,6 +108,7 @@ async def search(log: Log, query: str, limit: int, session: str | None = None) -
     return hits
 
 
+_NEIGHBOURS = "SELECT id FROM sessions WHERE session IS NOT ?5 AND cwd = (SELECT cwd FROM sessions WHERE session = ?5)"
 _HEIR = """
     WITH RECURSIVE heirs AS (
         SELECT id, session, title FROM sessions WHERE id = ?1

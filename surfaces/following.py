@@ -28,6 +28,19 @@ class Answer:
     events: tuple[Event, ...]
 
 
+QUESTION, PLAN = "ask_user", "plan_submit"
+"""The tools whose approvals are a question to answer in words, and a plan to approve."""
+
+
+def options_of(asked: ApprovalAsked) -> list[str]:
+    return [str(it) for it in asked.arguments.get("options") or ()] if asked.name == QUESTION else []
+
+
+def spoken(asked: ApprovalAsked, line: str) -> str:
+    """What someone typed in answer to a question, where a number stands for that option."""
+    return {str(at): it for at, it in enumerate(options_of(asked), 1)}.get(line.strip(), line.strip())
+
+
 @attrs.define
 class Following:
     input: str

@@ -21,10 +21,12 @@ from callboard.storage.events import (
     TurnResume,
     UserMessage,
 )
+from callboard.storage.work import Goal, TodoList
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _SHOWN_LINES = 12
+MARKS = {"pending": "☐", "in_progress": "◐", "completed": "☑"}
 
 
 def inert(text: str) -> str:
@@ -32,9 +34,13 @@ def inert(text: str) -> str:
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def standing(goal: Goal) -> str:
+    return "The goal has used up its budget." if goal.status == "budget" else f"The goal is {goal.status}."
+
+
 def subject(arguments: Json) -> str:
     """What a tool call is about."""
-    given = (arguments.get(name) for name in ("command", "file_path", "pattern"))
+    given = (arguments.get(name) for name in ("command", "file_path", "pattern", "prompt", "question", "summary"))
     return str(next(filter(None, given), None) or dumps(arguments).decode())
 
 
@@ -54,7 +60,7 @@ class Progress:
                 return self._flow(kind, text, "2" if kind == "reasoning" else "")
             case AssistantMessage(interrupted=True):
                 return self.line("(the reply was interrupted)", "33")
-            case UserMessage(origin="user") if self._watching:
+            case UserMessage(origin="user" | "schedule" | "parent") if self._watching:
                 return self.line(f"» {event.text}", "1")
             case ApprovalAsked() if self._watching:
                 asked = self.line(f"Approval {event.approval} is needed for {event.name}. {event.reason}", "1;33")
@@ -72,8 +78,14 @@ class Progress:
                 return self._flow(event.call, _COLOURS.sub("", event.text), "2")
             case ToolResult():
                 return self._announce(event.call) + self._result(event)
-            case JobEnd():
+            case JobEnd() if not (event.call or event.job.startswith("goal-")):
                 return self.line(f"({event.job} has ended: {event.status})", "33")
+            case Goal(status="active") if event.turns:
+                return self.line(f"(turn {event.turns} toward the goal)", "33")
+            case Goal() if event.text and event.status != "active":
+                return self.line(f"{standing(event)} {event.note}", "32" if event.status == "done" else "31")
+            case TodoList():
+                return self.line("\n".join(f"{MARKS[it.status]} {it.content}" for it in event.todos), "2")
             case StepRetry():
                 return self.line(f"{event.error.code}: {event.error.message} Retrying in {event.delay_s:.1f} s.", "33")
             case Compacted():

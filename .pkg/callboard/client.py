@@ -6,7 +6,7 @@ from callboard.surfaces.client.blocking import BlockingClient, connect_blocking
 from callboard.surfaces.client.client import Client, connect
 from callboard.surfaces.client.watch import Watch
 from callboard.surfaces.following import Answer
-from callboard.surfaces.protocol import daemon, sessions, turns
+from callboard.surfaces.protocol import daemon, sessions, turns, work
 from callboard.surfaces.protocol.sessions import Logged
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "events",
     "sessions",
     "turns",
+    "work",
 ]

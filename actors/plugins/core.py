@@ -1,6 +1,6 @@
 """The rows that hold what others register and write."""
 
-from callboard.actors.seams.agent import Presets, Prompt, Template
+from callboard.actors.seams.agent import Errands, Presets, Prompt, Template
 from callboard.actors.seams.commands import Commands, Methods
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.tools import Tools
@@ -38,6 +38,12 @@ async def commands() -> Commands:
 async def methods() -> Methods:
     """The registry of plugins' websocket methods."""
     return Methods()
+
+
+@plugin
+async def errands() -> Errands:
+    """The registry of the kinds of job that outlast a restart."""
+    return Errands()
 
 
 @plugin

@@ -15,6 +15,7 @@ from callboard.storage.events import (
     Event,
     Image,
     Input,
+    JobStart,
     Mode,
     ModelChoice,
     Permission,
@@ -60,6 +61,12 @@ class Agent(Protocol):
     async def record(self, *events: Event) -> None:
         """Add events, and wait until they and all before are committed. Only from a listener, a tool or `attend`."""
 
+    def news(self, text: str, origin: str, mode: Mode = "inject") -> Input:
+        """An input to record together with other events."""
+
+    def add(self, *events: Event) -> None:
+        """`record` without the wait. All that is added with no `await` in between is committed together."""
+
     async def until(self, condition: Callable[[State], object]) -> None: ...
 
     async def end_turn(self, turn: int, why: Problem) -> None:
@@ -74,7 +81,24 @@ class Agent(Protocol):
     async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
         """Run `work` beyond the turn. The model is told of its result, or that it was lost."""
 
-    async def wait_job(self, job: str, kill: bool = False) -> None: ...
+    async def wait_job(self, job: str, kill: bool = False, by: str | None = None) -> None: ...
+
+
+class Errand(Protocol):
+    """A kind of job that outlasts the process. Recording a `JobStart` of its kind starts one.
+
+    After a crash or a passing refusal, whichever of the two was running is called again. The text of its result is
+    told to the model, in the same commit as the job's end and as whatever it has just added.
+    """
+
+    async def pursue(self, agent: Agent, job: JobStart) -> Result: ...
+
+    async def abandon(self, agent: Agent, job: JobStart) -> Result:
+        """Stop all that it had set going. A cancel is not answered until this returns."""
+
+
+class Errands(Registry[Errand]):
+    pass
 
 
 @attrs.frozen
@@ -140,6 +164,8 @@ TURN_STOPPING = Serial[Agent]("agent/turn-stopping")
 """A listener that sends a steer keeps the turn going."""
 TURN = Emit[Agent]("agent/turn")
 """A turn has started, or has been taken up again."""
+SPENT = Waterfall[Agent, Problem | None]("agent/spent", Problem | None, sound)
+"""A child has used more. A Problem says which of this session's budgets that has ended, and the child is stopped."""
 DELETED = Emit[str]("agent/deleted")
 STATUS = Emit[Summary]("agent/status")
 
@@ -190,6 +216,9 @@ class Sessions(Protocol):
         self, cwd: str, model: str | None = None, permission: Permission | None = None, preset: str | None = None
     ) -> str: ...
 
+    async def beget(self, parent: str, child: str, settings: Settings, title: str, at: int | None = None) -> None:
+        """Make a child session under this id, as a fork if `at` is given. It has its parent's preset."""
+
     async def open(self, session: str) -> None:
         """If its owner died with work in hand, settle or continue that work."""
 
@@ -204,6 +233,7 @@ class Sessions(Protocol):
         key: str | None = None,
         images: tuple[Image, ...] = (),
         by: str | None = None,
+        origin: str = "user",
     ) -> str:
         """Return the input's id once it is on disk."""
 
@@ -221,8 +251,9 @@ class Sessions(Protocol):
         turn: int | None = None,
         call: str | None = None,
         by: str | None = None,
+        jobs: bool = False,
     ) -> Cancelled:
-        """Return once the turn, or just this call of it, has stopped and the log says so."""
+        """Return once the turn, or just this call of it, has stopped and the log says so. `jobs` ends them all too."""
 
     async def cancel_job(self, session: str, job: str, by: str | None = None) -> None: ...
 

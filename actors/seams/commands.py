@@ -69,6 +69,7 @@ class Methods(Registry[Method]):
         only with that id in the parameter `session`.
         """
         if name.partition("/")[0] in (
+            *("work", "schedule", "goal", "plan"),
             "session",
             "approval",
             "auxiliary",

@@ -12,7 +12,7 @@ import attrs
 
 from callboard.actors.seams.agent import Agent, named_by, sound
 from callboard.actors.seams.world import Change, OnOutput, Workspace
-from callboard.storage.events import Json, Recovery, Result, ToolSchema
+from callboard.storage.events import PERMISSIONS, Json, Permission, Recovery, Result, ToolSchema
 from callboard.storage.rows import Summary
 from callboard.supervisor.hooks import Emit, Waterfall
 from callboard.supervisor.refusal import Refused
@@ -56,6 +56,7 @@ class Tool:
     parallel: bool
     reconcile: Function[Any] | None
     preview: Callable[[Any, Call], Awaitable[str]] | None
+    waits: bool = False
 
     @property
     def name(self) -> str:
@@ -63,6 +64,8 @@ class Tool:
 
     @property
     def recovery(self) -> Recovery:
+        if self.waits:
+            return "rejoin"
         return "again" if self.effect is Effect.READS else "reconcile" if self.reconcile else "unknown"
 
 
@@ -71,6 +74,20 @@ class Tools(Registry[Tool]):
         super().__init__()
         self.sources = Registry[Callable[[Agent], Iterable[Tool]]]()
         """For tools that come and go, or that only some sessions have. Each is asked often, so it must be quick."""
+        self.ceilings = Registry[Callable[[Agent], Permission]]()
+        """Each can hold a session's calls to less than its own permission."""
+        self.seals = Registry[Callable[[Agent], str]]()
+        """Each can say why a session may change nothing just now. No rule and no approval lifts that."""
+
+    def sealed(self, agent: Agent) -> str:
+        return next(filter(None, (seal(agent) for seal in self.seals.values())), "")
+
+    def permission(self, agent: Agent) -> Permission:
+        """What this session's calls get just now."""
+        ceilings = (ceiling(agent) for ceiling in self.ceilings.values())
+        if self.sealed(agent):
+            return "read-only"
+        return min(agent.state.settings.permission, *ceilings, "full-access", key=PERMISSIONS.index)
 
     def of(self, agent: Agent) -> Mapping[str, Tool]:
         """What this session is offered, in order of name."""
@@ -89,12 +106,16 @@ class Tools(Registry[Tool]):
         parallel: bool | None = None,
         reconcile: Function[A] | None = None,
         preview: Callable[[A, Call], Awaitable[str]] | None = None,
+        waits: bool = False,
+        when: Callable[[Agent], object] | None = None,
     ) -> Callable[[Function[A]], Function[A]]:
         """Offer the decorated function under its own name, described by the docstring of `arguments`.
 
         A call that is not `parallel` waits for those before it and holds up those after it. If a crash loses the
         outcome of a call that changes things, `reconcile` is called in its place to find out or finish; without
         one, the model is told that the outcome is unknown. `preview` shows a person what they are asked to approve.
+        A tool that `waits` for an errand is simply called again, and holds up no shutdown. `when` says which
+        sessions are offered it.
         """
 
         def register(function: Function[A]) -> Function[A]:
@@ -102,7 +123,11 @@ class Tools(Registry[Tool]):
                 raise Refused("config", f"No provider takes a tool named {named!r}.")
             schema = ToolSchema(named, inspect.cleandoc(arguments.__doc__ or named), json_schema(arguments))
             beside = effect is Effect.READS if parallel is None else parallel
-            self.add(named, Tool(schema, arguments, function, effect, beside, reconcile, preview))
+            tool = Tool(schema, arguments, function, effect, beside, function if waits else reconcile, preview, waits)
+            if when:
+                self.sources.add(named, lambda agent: [tool] if when(agent) else [])
+            else:
+                self.add(named, tool)
             return function
 
         return register

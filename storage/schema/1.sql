@@ -13,6 +13,8 @@ CREATE TABLE sessions (
     permission TEXT NOT NULL,
     titled     INTEGER NOT NULL,
     archived   INTEGER NOT NULL,
+    depth      INTEGER NOT NULL,  -- above 0 for a child of its parent
+    due        REAL,  -- its next schedule
     base       INTEGER,  -- a fork's events up to base_seq are this session's
     base_seq   INTEGER NOT NULL DEFAULT 0,
     searchable INTEGER NOT NULL DEFAULT 0,  -- the last event that is in the search index
@@ -20,6 +22,8 @@ CREATE TABLE sessions (
 ) STRICT;
 
 CREATE INDEX sessions_at_work ON sessions (owner) WHERE owner IS NOT NULL;
+CREATE INDEX sessions_by_parent ON sessions (parent) WHERE depth > 0;
+CREATE INDEX sessions_due ON sessions (due) WHERE due IS NOT NULL;
 CREATE INDEX sessions_by_base ON sessions (base) WHERE base IS NOT NULL;
 CREATE INDEX sessions_to_index ON sessions (id) WHERE searched IS NOT updated OR owner IS NOT NULL;
 
@@ -45,7 +49,8 @@ CREATE UNIQUE INDEX input_keys ON events (session, data ->> 'key')
 CREATE INDEX call_ids ON events (session, data ->> 'call') WHERE type = 'tool/call' AND json_valid(data);
 
 CREATE INDEX landmarks ON events (session, type, seq, time)
-    WHERE type IN ('turn/start', 'turn/end', 'request/model', 'session/fork');
+    WHERE type IN ('turn/start', 'turn/end', 'request/model', 'session/fork', 'session/import',
+        'approval/asked', 'approval/answered', 'schedule/list', 'goal/state', 'todo/list', 'plan/state');
 
 -- The usage in each session's own assistant/message events, by quarter of an hour, so by day in any time zone.
 CREATE TABLE spending (

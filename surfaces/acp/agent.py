@@ -8,18 +8,19 @@ import os
 import trio
 
 import callboard
+from callboard.actors.jsonrpc import Handler, Stdio
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.commands import AsPrompt, Commands
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.tools import ToolServers
 from callboard.storage.codec import structure
 from callboard.storage.events import Json
+from callboard.storage.log import Log
 from callboard.storage.rows import Summary
 from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.acp import content
 from callboard.surfaces.acp.content import field
-from callboard.surfaces.acp.stdio import Handler, Stdio
 from callboard.surfaces.acp.thread import Thread
 from callboard.surfaces.acp.updates import said
 from callboard.surfaces.client.client import Client
@@ -109,7 +110,7 @@ class Agent:
             raise Refused("invalid", f"This session works in {now.summary.cwd}. Open that folder.")
         self._servers[session] = servers
         self._bring_servers(now.summary)
-        thread = Thread(self._client, self._stdio, now.summary)
+        thread = Thread(self._client, self._stdio, now.summary, lambda: self._tree[Log].is_ours(session))
         if replay:
             await thread.replay(now.head)
         if session not in self._threads:

@@ -2,23 +2,26 @@
 
 import contextlib
 import secrets
+from collections.abc import Callable
 
 import trio
 
+from callboard.actors.jsonrpc import Stdio
 from callboard.storage.events import ApprovalAsked, Image, Input, Json
 from callboard.storage.rows import Summary
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
-from callboard.surfaces.acp.stdio import Stdio
 from callboard.surfaces.acp.updates import Updates
 from callboard.surfaces.client.client import Client
-from callboard.surfaces.following import Following
+from callboard.surfaces.following import QUESTION, Following, options_of
 from callboard.surfaces.protocol.sessions import Logged, Read
 from callboard.surfaces.protocol.turns import AnswerApproval
 
 
 class Thread:
-    def __init__(self, client: Client, stdio: Stdio, summary: Summary) -> None:
+    def __init__(self, client: Client, stdio: Stdio, summary: Summary, ours: Callable[[], bool]) -> None:
+        """`ours` says whether this process has the session in hand, and so can answer its approvals."""
+        self._ours, self._all = ours, Following("", taken=True)
         self.summary, self.scope = summary, trio.CancelScope()
         self._client, self._stdio, self._session = client, stdio, summary.session
         self._updates = Updates(summary.cwd, summary.permission)
@@ -29,7 +32,7 @@ class Thread:
 
     @property
     def busy(self) -> bool:
-        return bool(self._prompts)
+        return bool(self._prompts) or self._ours()
 
     def tell(self, update: Json) -> None:
         self._stdio.notify("session/update", {"sessionId": self._session, "update": update})
@@ -61,7 +64,7 @@ class Thread:
 
     async def prompt(self, text: str, images: tuple[Image, ...]) -> Following:
         """Return once all of its turn has been shown. One that is sent during a turn steers it."""
-        steers, key = self.busy, secrets.token_hex(12)
+        steers, key = bool(self._prompts), secrets.token_hex(12)
         self._prompts[key] = None
         try:
             await self._client.prompt(self._session, text, "steer" if steers else "queue", key, images)
@@ -75,11 +78,12 @@ class Thread:
             if isinstance(event, Input) and event.key in self._prompts:
                 self._prompts[event.key] = Following(event.input)
                 self._updates.own.add(event.input)
-            for following in filter(None, self._prompts.values()):
+            for following in filter(None, (self._all, *self._prompts.values())):
                 following.apply(event)
+            self._all.reason = None  # a child can ask after the turn that started it
             for update in self._updates.of(event):
                 self.tell(update)
-        waiting = {it.approval: it for following in filter(None, self._prompts.values()) for it in following.approvals}
+        waiting = {it.approval: it for it in self._all.approvals if self._ours()}
         for approval in self._asking.keys() - waiting.keys():
             self._asking.pop(approval).cancel()
         for approval in (it for it in waiting if it not in self._asking):
@@ -89,15 +93,27 @@ class Thread:
 
     async def _ask(self, asked: ApprovalAsked, scope: trio.CancelScope) -> None:
         names = {"allow_once": "Allow", "allow_always": "Allow for the rest of the session", "reject_once": "Deny"}
-        options = [
+        if asked.name == QUESTION:  # the protocol has no way to answer in one's own words
+            names |= {"allow_once": "You decide", "reject_once": "Do not go on"}
+        answers = {f"answer_{at}": it for at, it in enumerate(options_of(asked))}
+        options = [{"optionId": it, "kind": "allow_once", "name": answers[it]} for it in answers]
+        options += (
             {"optionId": it, "kind": it, "name": names[it]} for it in names if asked.rule or it != "allow_always"
-        ]
+        )
         params = {"sessionId": self._session, "toolCall": self._updates.approval(asked), "options": options}
         with scope, contextlib.suppress(Refused):  # the call was cancelled meanwhile
-            match await self._stdio.ask("session/request_permission", params):
+            try:
+                answer = await self._stdio.ask("session/request_permission", params)
+            except Refused:
+                answer = None
+            match answer:
                 case {"outcome": {"outcome": "cancelled"}}:
                     await self._client.cancel(self._session)
                 case {"outcome": {"outcome": "selected", "optionId": "allow_once" | "allow_always" as chosen}}:
                     await self._client.call(AnswerApproval(self._session, asked.approval, True, chosen != "allow_once"))
+                case {"outcome": {"outcome": "selected", "optionId": str(chosen)}} if chosen in answers:
+                    await self._client.call(
+                        AnswerApproval(self._session, asked.approval, True, message=answers[chosen])
+                    )
                 case _:
                     await self._client.approve(self._session, asked.approval, False)

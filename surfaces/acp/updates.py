@@ -21,6 +21,7 @@ from callboard.storage.events import (
     ToolStart,
     UserMessage,
 )
+from callboard.storage.work import TodoList
 from callboard.surfaces.markdown import fenced
 from callboard.surfaces.progress import subject
 
@@ -96,6 +97,9 @@ class Updates:
                 yield said(_STREAMS["text"], f"\n\n*({event.error.code}: retrying in {event.delay_s:.0f} s)*\n\n")
             case Compacted(summary=str()):
                 yield said(_STREAMS["text"], "\n\n*(The context was summarised.)*\n\n")
+            case TodoList():
+                entries = [{"content": it.content, "status": it.status, "priority": "medium"} for it in event.todos]
+                yield {"sessionUpdate": "plan", "entries": entries}
             case ModelChoice():
                 self._window = event.context_window
             case Title():

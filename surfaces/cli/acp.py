@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from callboard.actors.jsonrpc import Stdio
 from callboard.surfaces.acp.agent import Agent
-from callboard.surfaces.acp.stdio import Stdio
 from callboard.surfaces.cli.options import UNSERVED, composition_of
 from callboard.surfaces.cli.signals import open_stop
 from callboard.surfaces.in_process import open_own_client
@@ -36,7 +36,7 @@ async def _serve(args: argparse.Namespace, incoming: int, outgoing: int) -> int:
         open_own_client(tree) as client,
         trio.open_nursery() as nursery,
     ):
-        stop.booting, stdio, reading = False, Stdio(reader, writer), trio.CancelScope()
+        stop.booting, stdio, reading = False, Stdio(reader.receive_some, writer.send_all), trio.CancelScope()
         agent = Agent(tree, client, stdio, nursery)
         nursery.start_soon(stop_after, stdio.write)
         nursery.start_soon(stop_after, stop.asked.wait)

@@ -64,6 +64,27 @@ def _run(it: Parser) -> None:
     it.add_argument("--json", action="store_true", help="print the session's events, one a line")
     it.add_argument("--image", type=Path, action="append", default=[], metavar="FILE", help="show the model an image")
     it.add_argument("--preset", metavar="NAME", help="narrow a new session to this preset")
+    it.add_argument(
+        "--goal", nargs="?", const="", metavar="TEXT", help="take turns until this is done; exit 0 if it is"
+    )
+    it.add_argument("--check", metavar="COMMAND", help="it must pass before the goal is done")
+    it.add_argument("--max-turns", type=_count(1), metavar="N", help="for the goal (default: 50)")
+    it.add_argument("--max-tokens", type=_count(1), metavar="N", help="for the goal, children's included")
+
+
+def _schedule(it: Parser) -> None:
+    actions = it.add_subparsers(dest="action", required=True)
+    create, show, delete = (actions.add_parser(name) for name in ("create", "list", "delete"))
+    for action in (create, show, delete):
+        _SESSION(action)
+        _JSON(action)
+    create.add_argument("prompt", metavar="PROMPT", help="or - to read it from standard input")
+    when = create.add_mutually_exclusive_group(required=True)
+    when.add_argument("--after", type=float, metavar="SECONDS")
+    when.add_argument("--at", metavar="TIME", help="such as 2031-05-04T09:30")
+    when.add_argument("--cron", metavar="FIELDS", help="such as '30 9 * * 1-5'")
+    create.add_argument("--timezone", metavar="ZONE", help="such as Europe/Berlin (default: the daemon's)")
+    delete.add_argument("schedule", metavar="SCHEDULE")
 
 
 def _serve(it: Parser) -> None:
@@ -158,6 +179,7 @@ _command("watch", "scripting", "Follow a session of the daemon.", _SESSION, _AFT
 _command("send", "scripting", "Send a prompt to a session of the daemon.", _send, _JSON)
 _command("cancel", "scripting", "Cancel a session's turn.", _SESSION, _KEEP, _JSON)
 _command("approve", "scripting", "Answer an approval.", _SESSION, _approve, _JSON)
+_command("schedule", "schedule", "Create, list or delete a session's schedules.", _schedule)
 _command("search", "sessions", "Search what was said and done.", _QUERY, _ONLY, _limit(20), _JSON, _configured)
 _command("fork", "sessions", "Make a session that goes on from this one.", _SESSION, _AT, _configured)
 _command("compact", "sessions", "Replace the older part of a session's context with a summary.", _SESSION, _configured)

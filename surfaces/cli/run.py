@@ -9,6 +9,7 @@ import trio
 
 from callboard.actors.attachments import image_of
 from callboard.storage.events import Image
+from callboard.storage.work import Goal
 from callboard.supervisor.compose import Tree
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.options import composition_of, print_config
@@ -27,13 +28,20 @@ def main(args: argparse.Namespace) -> int:
         return print_config(composition_of(args, "headless"))
     if args.preset and args.session:
         raise Refused("invalid", "A preset is for a new session.")
-    text = read_prompt(args.prompt, may_be_empty=bool(args.image))
+    if (args.check or args.max_turns or args.max_tokens) and args.goal is None:
+        raise Refused("invalid", "--check, --max-turns and --max-tokens go with --goal.")
+    if args.goal is not None and (args.image or (args.goal and args.prompt)):
+        raise Refused("invalid", "A goal is one text, with no prompt or image beside it.")
+    text = read_prompt(args.goal or args.prompt, may_be_empty=bool(args.image))
     return trio.run(_run, args, text, tuple(image_of(path) for path in args.image))
 
 
 async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -> int:
+    terms = Goal(check=args.check, max_turns=args.max_turns or 0, max_tokens=args.max_tokens)
     try:
-        task = Task(text, images, args.session, args.preset, os.getcwd(), args.json)
+        task = Task(
+            text, images, args.session, args.preset, os.getcwd(), args.json, None if args.goal is None else terms
+        )
     except FileNotFoundError:
         raise Refused("invalid", "The current folder has been deleted.") from None
     async with open_stop() as stop, open_runtime(composition_of(args, "headless"), os.environ, "run") as tree:

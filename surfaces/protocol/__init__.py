@@ -12,7 +12,7 @@ import attrs
 Need = Literal["watch", "control", "manage", "owner"]
 """`manage` is control of all sessions."""
 
-GROUPS = ("turns", "sessions", "daemon")
+GROUPS = ("turns", "sessions", "daemon", "work")
 """The modules here, most used first. A daemon loads one when it is first wanted."""
 LARGEST = 2**53
 

@@ -280,6 +280,8 @@ class Spending:
     """By the agent loop."""
     auxiliary: Usage
     combined: Usage
+    children: Usage
+    """By its subagents and theirs. It is no part of `combined`."""
     capability: Capability
     context: Fill | None
     """Null until the model has been asked."""

@@ -61,7 +61,9 @@ class Cancel(Request[Cancelled]):
     call: str | None = None
     """Cancel only this tool call. The turn goes on."""
     job: str | None = None
-    """Kill this background job instead."""
+    """Stop this job instead: a background command, a child or the goal."""
+    jobs: bool = False
+    """Stop all of the session's jobs too."""
 
     @property
     def repeatable(self) -> bool:
@@ -112,4 +114,4 @@ class AnswerApproval(Request[Decided]):
     remember: bool = False
     """Allow what the approval's `rule` covers for the rest of the session."""
     message: str = attrs.field(default="", validator=max_len(10_000))
-    """For the model, with a denial."""
+    """For the model: why it is denied, or the answer to an `ask_user`."""

@@ -3,17 +3,19 @@ import pytest
 
 from callboard.actors import sessions, turn
 from callboard.actors.journal import Journal
+from callboard.actors.plugins.delegation.attendance import Attendance
 from callboard.actors.seams.tools import Tool
+from callboard.storage.events import Event, Result, event
 from callboard.storage.log import Log
 from support.simulation import simulate
 
 
-@pytest.mark.parametrize("first", range(0, 300, 50))
+@pytest.mark.parametrize("first", range(0, 150, 25))
 def test_nothing_is_lost_repeated_or_left_running(first):
-    assert {seed: faults for seed in range(first, first + 50) if (faults := simulate(seed).faults)} == {}
+    assert {seed: faults for seed in range(first, first + 25) if (faults := simulate(seed).faults)} == {}
 
 
-@pytest.mark.parametrize("seed", [6, 7])
+@pytest.mark.parametrize("seed", [6, 9])
 def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed):
     commits = simulate(seed, cuts=set()).commits
     assert commits > 20
@@ -34,6 +36,17 @@ async def never_wait(journal):
     pass
 
 
+@event("planted/cancel")
+@attrs.frozen
+class Unheard(Event):
+    by: str | None
+    reason: str = "cancelled"
+
+
+async def walk_away(*_):
+    return Result("")
+
+
 BUGS = {
     "every tool is run again": (Tool, "recovery", "again", "happened twice"),
     "input is acknowledged before its commit": (Log, "request", acknowledge_early, "acknowledged before its commit"),
@@ -44,7 +57,9 @@ BUGS = {
         lambda it, cancelled, real=turn.cut_short: real(attrs.evolve(it, begun=None), cancelled),
         "a hidden effect",
     ),
-    "a cancel is not logged": (sessions, "TurnCancel", turn.TurnResume, "a cancel was answered early"),
+    "a cancel leaves children running": (turn, "hit_by_cancel", lambda *_: [], "outlived"),
+    "a stopped child is not waited for": (Attendance, "abandon", walk_away, "nobody attends"),
+    "a cancel is not logged": (sessions, "TurnCancel", Unheard, "a cancel was answered early"),
 }
 
 

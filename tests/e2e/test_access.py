@@ -38,7 +38,7 @@ def test_a_token_reaches_only_what_it_was_made_for(home, server):
     owner.turn(other), owner.turn(mine)
     for method, about in schema["methods"].items():
         fields = schema["$defs"][about["params"]["$ref"].rpartition("/")[2]]
-        samples = {"allow": True, "access": "watch"}
+        samples = {"allow": True, "access": "watch", "planning": True, "action": "pause"}
         params = {name: samples.get(name, "x") for name in fields["required"]}
         if "session" in fields["properties"]:
             params["session"] = other

@@ -64,6 +64,14 @@ def test_every_method_and_event_is_as_the_schema_says(home, server):
     assert call("auxiliary/cancel", call="none") == {"status": "not_found"}
     assert server.key not in (text := call("daemon/config")["text"]) and "[rows.loop]" in text
     assert call("daemon/options")["models"][0] == "deepseek/scripted"
+    planned = call("schedule/create", **one, prompt="Later.", cron="@daily")
+    call("plan/set", **one, planning=True)
+    server.script = lambda seen: Say("Hm.", hold=threading.Event())
+    call("goal/set", **one, text="Try.")
+    assert call("goal/change", **one, action="pause")["status"] == "paused"
+    assert call("work/get", **one)["schedules"] == [planned]
+    call("schedule/delete", **one, schedule=planned["schedule"])
+    call("session/read", **one)
     call("token/create", name="t", access="watch")
     for name in ("session/list", "list/watch", "list/unwatch", "daemon/status", "daemon/usage", "token/list"):
         call(name)

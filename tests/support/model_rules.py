@@ -96,12 +96,13 @@ class _Reading:
         self.owed.remove(call)
         self.seen.results.append(text)
         self.seen.results_since_user += 1
+        self.seen.steps_since_user += not self.owed
 
     def user(self, text: str) -> None:
         self.paired()
         if text:
             self.seen.user_texts.append(text)
-            self.seen.results_since_user = 0
+            self.seen.results_since_user = self.seen.steps_since_user = 0
             self.withheld.clear()
 
     def assistant(self, text: str) -> None:

@@ -58,4 +58,16 @@ class Seen:
     call_ids: list[str] = attrs.Factory(list)
     results: list[str] = attrs.Factory(list)
     results_since_user: int = 0
+    steps_since_user: int = 0
     images: int = 0
+
+
+def route(lines):
+    """A script for many sessions at once, by how their latest message begins: a reply for each step since."""
+
+    def reply(seen):
+        replies = next(lines[start] for start in lines if seen.user_texts[-1].startswith(start))
+        found = replies[min(seen.steps_since_user, len(replies) - 1)]
+        return found(seen) if callable(found) else found
+
+    return reply

@@ -1,7 +1,8 @@
 """A seeded simulation of the real loop, log and supervisor on a mock clock.
 
-Clients prompt, steer, cancel, approve, compact and make auxiliary calls while actors crash, the provider fails, the
-disk fills and the daemon is stopped or cut off at a commit. Only the model, the tools and threads are stand-ins.
+Clients prompt, steer, cancel, approve, compact, set goals and make auxiliary calls, and the model starts children and
+makes schedules, while actors crash, the provider fails, the disk fills and the daemon is stopped or cut off at a
+commit. Only the model, the world's tools and threads are stand-ins.
 One seed is always one history:
 
     python tests/support/simulation.py FIRST_SEED COUNT
@@ -36,6 +37,7 @@ from callboard.actors.seams.auxiliary import Auxiliary, Compactor, ModelConfig, 
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.models import Failure, Models, RawCall, Reply
 from callboard.actors.seams.tools import PRE_EXECUTE, Ask, Effect, Tools
+from callboard.actors.seams.work import Goals
 from callboard.actors.state import State, apply
 from callboard.storage.codec import decode, dumps, structure
 from callboard.storage.events import Chunk, ModelChoice, Result, Usage, UsageReport, UserMessage
@@ -51,6 +53,7 @@ from callboard.surfaces import layers
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(sys.path[0])
 
+from support import simulated_work
 from support.daemon import of
 from support.model_rules import check
 from support.model_script import Seen
@@ -59,9 +62,11 @@ from support.runtime import row
 OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 DIALECTS = {"openai": Chat(), "anthropic": Messages(), "openai-responses": Responses()}
 _KEPT = ("log", "world", "tools", "prompt", "retry", "auxiliary", "compaction", "loop")
+_KEPT += ("commands", "errands", "subagent-providers", "subagents", "schedules", "goals")
 ROWS = {name: Row(**it) for name, it in layers.bundle("base").items() if name in _KEPT}
 TOKEN_LIMIT = 6000
 ROWS["auxiliary"] = attrs.evolve(ROWS["auxiliary"], config={"concurrent_calls": 2, "total_tokens": TOKEN_LIMIT})
+ROWS["subagents"] = attrs.evolve(ROWS["subagents"], config={"depth": 2, "children": 3})
 ROWS["loop"] = attrs.evolve(ROWS["loop"], config={"idle_s": 0.02, "grace_s": 0.01})
 
 
@@ -85,6 +90,7 @@ class Simulation:
         """Moments to die: 2n is just before the nth commit, and 2n+1 just after it, before anyone is told."""
         self.window, self.sent, self.outcomes = self.random.choice([750, 100_000]), Counter(), {}
         self.commits = self.errands = 0
+        self.delegates = seed % 3 > 0
         self.life, self.full, self.calm = Life(), False, False
         self.sessions, self.faults = [], []
         self.effects, self.acknowledged, self.returned = Counter(), {}, set()
@@ -113,6 +119,8 @@ class Simulation:
             raise apsw.FullError("simulated")
         self.commits += 1
         committed = None if 2 * self.commits in self.cuts else real(writer, batch)
+        if committed is not None and self.delegates:
+            simulated_work.check_commit(self)
         if self.cuts & {2 * self.commits, 2 * self.commits + 1}:
             self.life.dead = True
             self.life.over.set()
@@ -153,6 +161,8 @@ class Simulation:
             calls.append(
                 RawCall(self.random.choice(["", "same", f"c{self.errands}"]), name, f'{{"number":{self.errands}}}')
             )
+        if self.delegates and self.errands < 30:
+            calls += simulated_work.calls(self, request)
         return Reply(tuple(calls), truncated=self.random.random() < 0.03)
 
     def plugins(self, life):
@@ -225,10 +235,10 @@ class Simulation:
             await trio.sleep(0.2)
         return self.life.tree[service]
 
-    async def persist(self, method, *args, **options):
+    async def persist(self, method, *args, service=Sessions, **options):
         """Ask until there is an answer, as a client does that reconnects."""
         while True:
-            sessions, life = await self.reach(Sessions), self.life
+            sessions, life = await self.reach(service), self.life
             try:
                 answer = await getattr(sessions, method)(*args, **options)
                 if not life.dead:
@@ -242,7 +252,9 @@ class Simulation:
         self.sessions.append(session := await self.persist("create", "/usr"))
         for number in range(self.random.randint(2, 5)):
             await self.pause(0.03)
-            if self.random.random() < 0.75:
+            if self.delegates and self.random.random() < 0.2:
+                await self.persist("set", session, "A goal", max_turns=2, service=Goals)
+            elif self.random.random() < 0.75:
                 mode = self.random.choice(["queue", "queue", "steer", "inject"])
                 for _ in range(self.random.choice([1, 1, 2])):
                     given = await self.persist("prompt", session, key := f"{name}{number}", mode, key)
@@ -257,6 +269,7 @@ class Simulation:
                 self.returned |= {it.input for it in hit.withdrawn}
                 ends = {it["turn"]: it["reason"] for it in of(self.stored(session), "turn/end")}
                 self.expect(hit.turn is None or ends.get(hit.turn) == "cancelled", "a cancel was answered early")
+                simulated_work.check_cancel(self, session, hit.turn)
 
     async def aside(self):
         """A plugin that makes auxiliary calls, some under ids that it has used, and a client that compacts."""
@@ -298,7 +311,9 @@ class Simulation:
             match self.random.choice(["crash", "crash", "crash", "stop", "fill"]):
                 case "crash":
                     cells = [
-                        cell for cell in self.life.tree.root.walk() if re.search("/(loop|log|auxiliary)", cell.path)
+                        cell
+                        for cell in self.life.tree.root.walk()
+                        if re.search("/(loop|log|auxiliary|subagents|schedules|goals)", cell.path)
                     ]
                     self.random.choice(cells).crash(RuntimeError("simulated"))
                 case "stop":
@@ -318,7 +333,9 @@ class Simulation:
                     actors.start_soon(self.client, name)
                     everything.start_soon(self.watcher, index)
             self.calm = True
-            while any(self.db.execute("SELECT 1 FROM sessions WHERE owner IS NOT NULL")) or self.life.over.is_set():
+            while (
+                any(self.db.execute("SELECT 1 FROM sessions WHERE owner IS NOT NULL OR due")) or self.life.over.is_set()
+            ):
                 await trio.sleep(5)
             await trio.sleep(6)
             await self.reach(Sessions)
@@ -330,10 +347,11 @@ class Simulation:
 
     # What must hold
 
-    def stored(self, session):
-        query = "SELECT seq, type, time, data FROM events WHERE session = (SELECT id FROM sessions WHERE session = ?)"
-        rows = self.db.execute(f"{query} ORDER BY seq", (session,))
-        return [{"seq": seq, "type": kind, "time": at, "data": json.loads(data)} for seq, kind, at, data in rows]
+    def stored(self, session, inherited=True):
+        key, parent, at = self.db.execute("SELECT id, parent, base_seq FROM sessions WHERE session = ?", (session,)).get
+        rows = self.db.execute("SELECT seq, type, time, data FROM events WHERE session = ? ORDER BY seq", (key,))
+        own = [{"seq": seq, "type": kind, "time": time, "data": json.loads(data)} for seq, kind, time, data in rows]
+        return self.stored(parent)[:at] + own if at and inherited else own
 
     def check_request(self, session, request):
         transcript = Transcript()
@@ -367,7 +385,10 @@ class Simulation:
     def check_session(self, session):
         events = self.stored(session)
         self.expect([it["seq"] for it in events] == list(range(1, len(events) + 1)), "the numbers have a gap")
-        self.expect(self.watched[session] == events, "a watcher saw something other than the log")
+        self.expect(
+            session not in self.sessions or self.watched[session] == events,
+            "a watcher saw something other than the log",
+        )
         typed = [decode(it["type"], dumps(it["data"])) for it in events]
         state, cancelling = State(typed[0]), False
         for event in typed:
@@ -385,7 +406,7 @@ class Simulation:
         withdrawn = Counter(it for event in of(events, "inbox/remove") for it in event["inputs"])
         waiting = Counter(it.input for it in state.inbox)
         excused = session in self.cancelled or any(it["reason"] == "interrupted" for it in of(events, "turn/end"))
-        added = [it for it in of(events, "inbox/add") if it["key"]]
+        added = [it for it in of(self.stored(session, False), "inbox/add") if it["key"] and it["origin"] == "user"]
         for it in added:
             self.expect(self.acknowledged[it["key"]] == it["input"], f"{it['key']} was added twice")
             self.expect((ran + withdrawn + waiting)[it["input"]] == 1, f"{it['key']} did not run exactly once")
@@ -395,7 +416,7 @@ class Simulation:
         calls, results = of(events, "tool/call"), of(events, "tool/result")
         self.expect([it["call"] for it in calls] == [it["call"] for it in results], "calls and results do not pair")
         for call, result in zip(calls, results, strict=False):
-            count, said = self.effects[call["arguments"]["number"]], result["text"]
+            count, said = self.effects[call["arguments"].get("number")], result["text"]
             self.expect(count <= 1, f"the effect of {call['name']} happened twice")
             self.expect(said != "done" or count == 1, "an effect was reported and did not happen")
             self.expect(not (count and ("Nothing was done" in said or result["status"] == "denied")), "a hidden effect")
@@ -413,6 +434,7 @@ class Simulation:
             mock.patch.object(Writer, "_transact", lambda writer, batch: self.transact(real, writer, batch)),
             mock.patch.object(model_call, "time", clock := mock.Mock(time=trio.current_time)),
             mock.patch("callboard.actors.session.time", clock),
+            mock.patch("callboard.actors.plugins.work.schedules.time", clock),
             mock.patch("callboard.storage.log.POLL_S", 5),
             mock.patch.object(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             mock.patch.object(logging.getLogger("callboard"), "handle", self.logged),
@@ -422,9 +444,12 @@ class Simulation:
             self.db = apsw.Connection(str(self.home / "log.sqlite"))
             with contextlib.closing(self.db):
                 trio.run(self.main, clock=trio.testing.MockClock(autojump_threshold=0))
-                inputs = sum(self.check_session(session) for session in self.sessions)
+                everyone = [it for (it,) in self.db.execute("SELECT session FROM sessions ORDER BY id")]
+                inputs = sum(self.check_session(session) for session in everyone)
+                for session in everyone:
+                    simulated_work.check_session(self, session)
                 self.expect(inputs == len(self.acknowledged), "acknowledged input is not in the log")
-                self.story = [[it["type"] for it in self.stored(session)] for session in self.sessions]
+                self.story = [[it["type"] for it in self.stored(session, False)] for session in everyone]
                 self.story.append(sorted(f"auxiliary {state}" for state in self.check_ledger()))
         return self
 

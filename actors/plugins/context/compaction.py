@@ -87,10 +87,10 @@ def cut_for(transcript: Transcript, keep: float, unseen: float = 0) -> int:
 
 def _replacement(notes: str, old: list[Message], kept: list[Message]) -> str:
     text = f"The conversation so far was compacted into these notes. Go on from them.\n\n{notes}"
-    said = [it for it in (*old, *kept) if isinstance(it, UserMessage) and it.origin in ("user", "compaction")]
+    said = [it for it in (*old, *kept) if isinstance(it, UserMessage) and it.origin in ("user", "parent", "compaction")]
     if not said or any(it is said[-1] for it in kept):
         return text
-    latest = said[-1].text if said[-1].origin == "user" else said[-1].text.partition(_QUOTE)[2]
+    latest = said[-1].text if said[-1].origin != "compaction" else said[-1].text.partition(_QUOTE)[2]
     return text + (_QUOTE + latest if 0 < len(latest) <= QUOTED else "")
 
 

@@ -8,7 +8,7 @@ from callboard.storage.events import AssistantMessage, Pruning, ToolResult, Usag
 from callboard.storage.transcript import Message, pruned, weight
 
 _ARGUMENTS = 2000
-_STANDING = ("instructions", "skills")
+_STANDING = ("instructions", "skills", "reminder")
 """These are no part of what happened, and come back by themselves after a summary."""
 
 

@@ -1,7 +1,6 @@
 """Skills: a catalogue in the context, and a tool that loads one."""
 
 import contextlib
-import inspect
 import logging
 import os
 import re
@@ -14,9 +13,9 @@ import attrs
 from callboard.actors.plugins.context.briefing import LIMIT, Shelf, Wording, brief, cut, project_folders, read, shown
 from callboard.actors.seams.agent import Agent, named_by
 from callboard.actors.seams.environment import Environment
-from callboard.actors.seams.tools import Call, Effect, Tool, Tools, json_schema
+from callboard.actors.seams.tools import Call, Effect, Tools
 from callboard.actors.seams.world import World
-from callboard.storage.events import Event, Result, ToolSchema, UserMessage
+from callboard.storage.events import Event, Result, UserMessage
 from callboard.storage.log import Log
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks
@@ -124,10 +123,11 @@ async def skills(hooks: Hooks, log: Log, world: World, tools: Tools, environment
         return found
 
     async def catalogue(agent: Agent) -> str:
-        if (preset := agent.state.preset) and not named_by(tool.name, preset.tools):
+        if (preset := agent.state.preset) and not named_by("skill", preset.tools):
             return ""
         return cut("\n".join(f"- {it.name}: {it.description}" for it in (await find(agent)).values()), LIMIT, FOLDER)
 
+    @tools.register(Load, name="skill", effect=Effect.READS, when=lambda agent: agent.view(Catalogued).listed)
     async def load(args: Load, call: Call) -> str | Result:
         found = await find(call.agent)
         if (skill := found.get(args.name)) is None:
@@ -135,7 +135,4 @@ async def skills(hooks: Hooks, log: Log, world: World, tools: Tools, environment
         body = cut(split(await read(world, call.agent, skill.path))[1], LIMIT, shown(skill.path))
         return f"This skill's folder, where its relative paths start, is {shown(skill.path.parent)}\n\n{body}"
 
-    schema = ToolSchema("skill", inspect.cleandoc(Load.__doc__ or ""), json_schema(Load))
-    tool = Tool(schema, Load, load, Effect.READS, parallel=True, reconcile=None, preview=None)
-    tools.sources.add("skills", lambda agent: [tool] if agent.view(Catalogued).listed else [])
     brief(hooks, log, WORDING, catalogue)

@@ -8,9 +8,10 @@ import attrs
 import trio
 from attrs.validators import gt, optional
 
-from callboard.actors.seams.agent import PRE_STEP, TURN, Agent, PreStep, Reject
+from callboard.actors.seams.agent import PRE_STEP, SPENT, TURN, Agent, PreStep, Reject
 from callboard.storage.events import AssistantMessage, Event, Forked, Problem, StepStart, TurnStart
 from callboard.storage.log import Log
+from callboard.storage.work import ChildUsage
 from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks, Next
@@ -22,7 +23,7 @@ class Budget:
     steps: int | None = attrs.field(default=None, validator=optional(gt(0)))
     """Model requests, not counting retries."""
     tokens: int | None = attrs.field(default=None, validator=optional(gt(0)))
-    """All four buckets of the loop's own calls. It is checked between steps, so one step can overshoot it."""
+    """All four buckets, of the loop's own calls and of children. Checked between steps, so a step can overshoot."""
     seconds: float | None = attrs.field(default=None, validator=optional(gt(0)))
     """By the clock, while a turn is open. It stops whatever is running."""
 
@@ -35,7 +36,7 @@ class Config:
 
 @attrs.define
 class Spent:
-    reads: ClassVar = (TurnStart, StepStart, AssistantMessage, Forked)
+    reads: ClassVar = (TurnStart, StepStart, AssistantMessage, ChildUsage, Forked)
     steps: int = 0
     tokens: int = 0
     turn_tokens: int = 0
@@ -48,7 +49,7 @@ class Spent:
                 self.turn_tokens = 0
             case StepStart():
                 self.steps += 1
-            case AssistantMessage(usage=usage) if usage:
+            case AssistantMessage(usage=usage) | ChildUsage(usage=usage) if usage:
                 self.tokens += usage.total
                 self.turn_tokens += usage.total
 
@@ -87,6 +88,17 @@ async def budgets(cell: Cell, config: Config, hooks: Hooks, log: Log) -> None:
             if (last := time_left(step.agent)[-1])[0] <= 0:
                 return Reject(last[1].message, "budget", last[1].code)
         return await next(step)
+
+    @hooks.on(SPENT)
+    async def check_children(agent: Agent, next: Next[Agent, Problem | None]) -> Problem | None:
+        spent = agent.view(Spent)
+        for scope, used, limit in (
+            ("turn", spent.turn_tokens, config.turn.tokens),
+            ("session", spent.tokens, config.session.tokens),
+        ):
+            if limit and used >= limit:
+                return _spent(scope, "tokens", limit)
+        return await next(agent)
 
     async def keep_time(agent: Agent, number: int) -> None:
         with contextlib.suppress(Refused):

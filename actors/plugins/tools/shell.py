@@ -76,10 +76,10 @@ class Jobs:
 
     def apply(self, event: Event) -> None:
         match event:
-            case JobStart():
+            case JobStart(kind=None):
                 self.started += 1
                 self.titles[event.job] = event.title
-            case JobEnd():
+            case JobEnd() if event.job in self.titles:
                 self.ends[event.job] = event
                 self.output.pop(event.job, None)
                 if len(self.ends) > JOBS_KEPT:

@@ -23,7 +23,7 @@ async def cancel(it: p.Cancel, peer: Peer) -> Cancelled:
     if it.job is not None:
         await peer.tree[Sessions].cancel_job(it.session, it.job, peer.grant.name)
         return Cancelled(None)
-    return await peer.tree[Sessions].cancel(it.session, it.keep_queue, it.turn, it.call, peer.grant.name)
+    return await peer.tree[Sessions].cancel(it.session, it.keep_queue, it.turn, it.call, peer.grant.name, it.jobs)
 
 
 @answers

@@ -1,4 +1,4 @@
-"""JSON-RPC in lines, with requests going both ways."""
+"""JSON-RPC in lines, with requests going both ways, as either end of the Agent Client Protocol speaks it."""
 
 import itertools
 import logging
@@ -13,19 +13,21 @@ from callboard.storage.events import Json
 from callboard.supervisor.mailbox import Answer
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
-from callboard.surfaces.protocol import CODES, INTERNAL, INVALID_REQUEST, PARSE_ERROR
 
 logger = logging.getLogger("callboard")
 
 LONGEST_LINE = 64 << 20
 UNSENT_BYTES = 1 << 20
-_NUMBERS = {"protocol": CODES["protocol"], "invalid": CODES["invalid"], "not_found": -32002, "cancelled": -32800}
+PARSE_ERROR, INVALID_REQUEST, INTERNAL = -32700, -32600, -32603
+_NUMBERS = {"protocol": -32601, "invalid": -32602, "not_found": -32002, "cancelled": -32800}
 
 Handler = Callable[[Json], Awaitable[Json]]
 
 
 class Stdio:
-    def __init__(self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream) -> None:
+    def __init__(
+        self, incoming: Callable[[], Awaitable[bytes | bytearray]], outgoing: Callable[[bytes], Awaitable[None]]
+    ) -> None:
         self._incoming, self._outgoing = incoming, outgoing
         self._unsent, self._sending, self._changed = bytearray(), False, Signal()
         self._ids = itertools.count(1)
@@ -35,7 +37,7 @@ class Stdio:
         self._send({"method": method, "params": params})
 
     async def ask(self, method: str, params: Json) -> Any:
-        """The result, or None for an error."""
+        """The result. An error is raised as Refused."""
         self._asked[ident := next(self._ids)] = answer = Answer[Any]()
         self._send({"id": ident, "method": method, "params": params})
         try:
@@ -56,7 +58,7 @@ class Stdio:
             await self._changed.until(lambda: self._unsent)
             data, self._unsent, self._sending = self._unsent, bytearray(), True
             try:
-                await self._outgoing.send_all(data)
+                await self._outgoing(bytes(data))
             except trio.BrokenResourceError:
                 return
             self._sending = False
@@ -66,7 +68,7 @@ class Stdio:
         """Returns at the end of the input."""
         line, skipping = bytearray(), False
         while True:
-            data = await self._incoming.receive_some(1 << 16)
+            data = await self._incoming()
             *ends, rest = bytes(data or b"\n").split(b"\n")
             for end in ends:
                 if (line := line + end).strip() and not skipping:
@@ -90,7 +92,10 @@ class Stdio:
             case {"method": str(name)}:
                 pass
             case {"id": int(ident)} if "method" not in message:
-                return self._asked.pop(ident).give(message.get("result")) if ident in self._asked else None
+                fault = message.get("error")
+                said = fault.get("message") if isinstance(fault, dict) else fault
+                answer = Refused("failed", f"It answered: {said}") if fault else message.get("result")
+                return self._asked.pop(ident).give(answer) if ident in self._asked else None
             case _:
                 return self._fail(
                     None, INVALID_REQUEST, "A message is one object, with a method or the id of a request."

@@ -1,0 +1,1 @@
+"""What a session keeps beyond a turn: schedules, a goal, a to-do list and a plan."""
