@@ -99,6 +99,7 @@ class Composer(Completer):
 
     def _clear(self) -> None:
         self.buffer.reset()
+        self.buffer.load_history_if_not_yet_loaded()  # or Up would find none until after the next frame
         self._empty, self.under = True, None
 
     def keys(self, listener: Listener) -> KeyBindings:

@@ -95,6 +95,9 @@ class Stream:
         *lines, self._partial = (self._partial + text).split("\n")
         for line in lines:
             self._take(self._cut(line.removesuffix("\r")))
+        if not self._fence and self._partial[:1].strip() and self._lines and not self._lines[-1].strip():
+            self._finish(True)  # a paragraph is one line, and the block before need not wait for its end
+            self._margin = 0
         self._partial = self._cut(self._partial)
 
     def close(self) -> None:

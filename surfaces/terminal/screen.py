@@ -25,14 +25,17 @@ from prompt_toolkit.layout import (
     Layout,
     Window,
 )
+from prompt_toolkit.layout.processors import Processor, TabsProcessor, Transformation, TransformationInput
 from prompt_toolkit.output.color_depth import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
+from rich.cells import cell_len
 from rich.console import RenderableType
 
+from callboard.surfaces.progress import inert
 from callboard.surfaces.terminal.composer import Composer, Listener
-from callboard.surfaces.terminal.paint import Painter, marked, plain
+from callboard.surfaces.terminal.paint import Painter, marked, plain, uncoloured
 from callboard.surfaces.terminal.questions import Question
 
 FRAME_S = 1 / 30
@@ -65,6 +68,16 @@ class _Output(Vt100_Output):
                 super().flush()
 
 
+class _InertInput(Processor):
+    """Others' text comes into the input too. prompt_toolkit spells out controls, but not what reorders a line."""
+
+    def apply_transformation(self, given: TransformationInput) -> Transformation:
+        def shown(text: str) -> str:
+            return text if text.isascii() else "".join(it if inert(it) == it else "\ufffd" for it in text)
+
+        return Transformation([(part[0], shown(part[1])) for part in given.fragments])
+
+
 def _size() -> Size:
     with contextlib.suppress(OSError):
         columns, rows = os.get_terminal_size(1)
@@ -77,10 +90,13 @@ class Screen:
         self.composer = composer
         self._colour = not os.environ.get("NO_COLOR")
         self._painter = Painter(self._colour)
-        self._output = _Output(sys.stdout, _size, os.environ.get("TERM"), enable_bell=False, enable_cpr=False)
+        # Not sys.stdout, whose last flush would fail the exit once the terminal has gone.
+        stream = open(1, "w", encoding=sys.stdout.encoding, closefd=False)  # noqa: SIM115
+        self._output = _Output(stream, _size, os.environ.get("TERM"), enable_bell=False, enable_cpr=False)
         self._finished: deque[tuple[RenderableType, bool]] = deque()
         self._app: Application[None] | None = None
         self._above: list[str] = []
+        self._columns = 0
         self._painted: dict[tuple[int, int], tuple[RenderableType, list[str]]] = {}
         self._introduced: Question[Any] | None = None
 
@@ -158,7 +174,12 @@ class Screen:
             lambda: ANSI("\n".join(self._above)), get_cursor_position=lambda: Point(0, max(len(self._above) - 1, 0))
         )
         search = SearchToolbar(ignore_case=True)
-        typed = BufferControl(self.composer.buffer, search_buffer_control=search.control, preview_search=True)
+        typed = BufferControl(
+            self.composer.buffer,
+            [_InertInput(), TabsProcessor(char1=" ", char2=" ")],
+            search_buffer_control=search.control,
+            preview_search=True,
+        )
         parts: list[AnyContainer] = [
             Window(above, dont_extend_height=True),
             Window(typed, wrap_lines=True, get_line_prefix=margin, dont_extend_height=True),
@@ -188,15 +209,25 @@ class Screen:
             self._introduced, self.composer.asking = question, None
             if question and question.about:
                 self._finished.append((question.about, True))
+        size, painted, lines = _size(), {}, []
+        if size.columns < self._columns:
+            self._erase_rewrapped(app, size.columns)
+        self._columns = size.columns
         if self._finished:
             app.renderer.erase()
             self.flush(2 * FRAME_S)
-        size, painted, lines = _size(), {}, []
         for shown, gap in view.above() if not self._finished else ():
             key = id(shown), size.columns
             painted[key] = self._painted.get(key) or (shown, self._painter.lines(shown, size.columns - 1))
             lines += [""] * gap + painted[key][1]
         self._painted, self._above = painted, [*lines, ""][-max(size.rows - 3, 1) :]
+
+    def _erase_rewrapped(self, app: Application[None], columns: int) -> None:
+        """A terminal that is narrowed wraps the lines that it has, so the redrawn part now begins higher up."""
+        rewraps = "TMUX" in os.environ or not ("XTERM_VERSION" in os.environ or os.environ.get("TERM") == "linux")
+        app.renderer.erase()
+        self._output.cursor_up(rewraps * sum(max(cell_len(uncoloured(it)) - 1, 0) // columns for it in self._above))
+        self._output.erase_down()
 
     def _end_frame(self, app: Application[None]) -> None:
         # Keys that are still unread were pressed before the question could be seen.
