@@ -153,6 +153,34 @@ def test_approvals_and_a_second_client(home, server, chat):
     assert client.until(session, "turn/end")["reason"] == "completed"
 
 
+def test_coming_in_mid_reply_and_going_on_from_a_restored_log(home, server, chat, tmp_path):
+    hold, words = threading.Event(), [f"w{at}" for at in range(700)]
+    server.script = [Say(chunks=[f"{word} " for word in words], gap=0.0005, hold=hold), Say("Lost."), Say("Heard.")]
+    client = home.serve()
+    client.call("session/prompt", session=(session := client.create(home.workspace)), text="Count")
+    while "w699" not in "".join(chunk["text"] for chunk in of(client.events[session], "assistant/chunk")):
+        client.receive()
+    it = chat("--continue")
+    it.see("w699")
+    hold.set()
+    it.idle()
+    assert re.findall(r"\bw\d+\b", it.text) == words
+
+    assert home.run("backup", tmp_path / "copy").returncode == 0
+    it.enter("More")
+    it.see("Lost.")
+    home.stop()
+    it.see("Reconnecting")
+    it.enter("While it is down")
+    it.see("unsent: While it is down")
+    for file in home.path.glob("log.sqlite*"):
+        file.unlink()
+    (tmp_path / "copy").rename(home.path / "log.sqlite")
+    home.serve()
+    it.until(lambda: "Heard." in it.text.partition("shown afresh")[2])
+    assert server.requests[2].user_texts[-2:] == ["Count", "While it is down"]
+
+
 def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
     (tmp_path / "noisy.py").write_text(PLUGIN)
     home.patch('[rows.noisy]\nplugin = "noisy:noisy"')
