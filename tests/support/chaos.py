@@ -7,7 +7,7 @@ import os
 import random
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 
 if __name__ == "__main__":
     sys.path[0] = os.path.dirname(sys.path[0])
@@ -23,7 +23,8 @@ class Work:
     def __init__(self, home, server, seed):
         self.home, self.random, self.mark = home, random.Random(seed), marker()
         self.accepted, self.returned, self.seen, self.waits = {}, set(), {}, []
-        server.script = self.reply
+        # Kept, the requests would make this process stop for seconds to look for garbage.
+        server.script, server.requests = self.reply, deque(maxlen=1)
         for provider in PROVIDERS:
             home.env |= server.env(provider)
         self.client = home.serve()
