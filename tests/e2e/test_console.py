@@ -62,8 +62,9 @@ def test_a_task_with_a_steer_an_approval_a_kill_and_a_cancel_looks_the_same_ever
     ]
     home.patch('[rows.permissions.config]\nask = ["write"]')
     console.serve()
-    page = console.open()
+    page = console.visit(home.run("link").stdout.strip())
     page.get_by_label("First message").fill("Write a file.")
+    assert page.url == f"{console.url}/"
     button(page, "Start session").click()
     expect(page.locator(".approval .diff-row.added")).to_have_text("1+one")
     expect(page.get_by_role("navigation")).to_contain_text("Needs you")
@@ -99,8 +100,8 @@ def test_a_task_with_a_steer_an_approval_a_kill_and_a_cancel_looks_the_same_ever
     live = transcript(page)
     expected = [
         ("user", "Write a file."),
-        ("assistant", "ReasoningI will write it."),
-        ("tool", "1+oneAllowed"),
+        ("assistant", "Reasoning I will write it."),
+        ("tool", "1+one Allowed"),
         ("user", "SteeredBe brief."),
         ("assistant", "Half of aCut short"),
         ("mark", "full-access"),
@@ -108,7 +109,7 @@ def test_a_task_with_a_steer_an_approval_a_kill_and_a_cancel_looks_the_same_ever
         ("assistant", "Back again."),
         ("tool", "Cancelled"),
         ("assistant", "Never finishedCut short"),
-        ("aside", "WithdrawnSent while it was down."),
+        ("aside", "Withdrawn Sent while it was down."),
         ("mark", "Cancelled"),
     ]
     assert [kind for kind, _ in live] == [kind for kind, _ in expected]
@@ -160,16 +161,16 @@ def test_streamed_markdown_is_drawn_as_the_whole_text_would_be(console, home, se
     text = (
         "Title\n===\n\n- a\n\n- b\n\n  more\n\n```py\nx\n\ny\n```\n\n| a |\n|--:|\n| 1 |\n\n> q\r\n\r\n3. c\n\nThe end."
     )
-    server.script = [Say(chunks=re.findall(r"(?s).{1,4}", text), gap=0.02, hold=hold)]
+    server.script = [Say(chunks=["More.\n\n" * 97, *re.findall(r"(?s).{1,4}", text)], gap=0.02, hold=hold)]
     page = console.open(console.serve().create(home.workspace))
     send(page, "Go.")
     said(page, "The end.")
-    streamed = page.locator(".markdown").inner_html()
+    streamed = page.locator(".reply").inner_html()
     hold.set()
     expect(button(page, "Fork from here")).to_be_attached()
-    assert page.locator(".markdown").inner_html() == streamed
-    blocks = page.locator(".markdown > *").evaluate_all("all => all.map(it => it.className || it.localName)")
-    assert blocks == ["h1", "ul", "code", "table", "blockquote", "ol", "p"]
+    assert page.locator(".reply").inner_html() == streamed
+    blocks = page.locator(".markdown > :not(.part)").evaluate_all("all => all.map(it => it.className || it.localName)")
+    assert blocks == [*["p"] * 97, "h1", "ul", "code", "table", "blockquote", "ol", "p"]
 
 
 def test_a_session_of_ten_thousand_events_opens_at_its_end_and_pages_back(console, home, server):
@@ -281,6 +282,7 @@ def test_a_phone_has_every_view_within_its_width(console, home, server):
         Say(f"{wide}\n\n```\n{wide}\n```\n\n{table}", calls=[("write", {"file_path": "a", "content": wide})]),
         Say("Written."),
     ]
+    (home.path / "mcp.json").write_text('{"mcpServers": {"broken": {"command": "false"}}}')
     console.serve()
     page = console.open(color_scheme="dark", **PHONE)
 
@@ -312,6 +314,7 @@ def test_a_phone_has_every_view_within_its_width(console, home, server):
     button(page, "Sessions").tap()
     page.get_by_role("link", name="Settings").tap()
     expect(page.get_by_role("row", name="tool-bash")).to_contain_text("running")
+    expect(page.locator(".plugins tbody tr").first).to_contain_text(re.compile("^mcp.*broken"))
     expect(page.locator(".configuration")).to_contain_text('config.permission = "workspace-write"')
     fits()
     expect(page.locator("body")).to_have_css("background-color", "rgb(22, 23, 27)")
@@ -320,13 +323,32 @@ def test_a_phone_has_every_view_within_its_width(console, home, server):
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
 
 
-def test_a_session_is_compacted_renamed_exported_archived_and_deleted(console, home, server):
+SHOUTING = """
+from callboard.api import Commands, plugin
+
+@plugin
+async def shouting(commands: Commands):
+    @commands.register("shout")
+    async def shout(agent, text):
+        "Say it louder."
+        return text.upper()
+"""
+
+
+def test_commands_run_and_a_session_is_renamed_exported_archived_and_deleted(console, home, server):
     server.script = lambda seen: Say("Many words. " * 500)
+    (home.workspace / "shouting.py").write_text(SHOUTING)
+    home.env["PYTHONPATH"] = str(home.workspace)
+    home.patch('[rows.shouting]\nplugin = "shouting:shouting"')
     client = console.serve()
     session = client.create(home.workspace)
     for _ in range(3):
         client.turn(session)
     page = console.open(session)
+    composer(page).fill("/sh")
+    page.get_by_role("option", name="Say it louder.").click()
+    page.keyboard.type("hello\n")
+    expect(page.get_by_label("Command output")).to_contain_text("HELLO")
     send(page, "/compact")
     said(page, "Compacted the context on request")
 

@@ -44,24 +44,30 @@ class Console:
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         return self.home.serve(port=port)
 
-    def visit(self, address="", **options):
-        """A page in a browser profile of its own."""
+    def visit(self, address, **options):
+        page = self._profile(options).new_page()
+        page.goto(address)
+        return page
+
+    def _profile(self, options):
         profile = self.browser.new_context(**{"viewport": {"width": 1280, "height": 800}, **options})
         self._profiles.append(profile)
         profile.set_default_timeout(20_000)
         profile.on("weberror", lambda it: self.complaints.append(it.error.stack))
         profile.on("console", lambda it: it.type == "error" and self.complaints.append(it.text))
         profile.on("request", lambda it: self.requests.append(it.url))
-        page = profile.new_page()
-        page.goto(address or self.url)
-        return page
+        return profile
 
     def open(self, session=None, **options):
-        """A page that has logged in by link."""
-        page = self.visit(self.home.run("link").stdout.strip(), **options)
-        page.get_by_role("heading", name="What should the agent do?").wait_for()
+        """A page that is logged in as the owner, in a browser profile of its own."""
+        profile = self._profile(options)
+        bearer = {"Authorization": f"Bearer {self.home.notice()['token']}"}
+        secret = profile.request.get(f"{self.url}/login", headers=bearer).text()
+        page = profile.new_page()
+        page.goto(f"{self.url}/#at={secret}")
         if session:
             self.show(page, session)
+        page.locator("#prompt").wait_for()
         return page
 
     def show(self, page, session):
@@ -86,6 +92,7 @@ def long_session(home, client, server, events):
     server.script = [Say("I will **write** it.", "It is short.", calls), Say("Done:\n\n- `notes.txt`\n- and no more")]
     client.turn(session := client.create(home.workspace), "Do task NUMBER.")
     first, *turn = (it for it in client.read(session) if it["type"] not in ("request/tools", "request/system"))
+    turn.append({**turn[-1], "type": "unknown/event", "data": {"text": "Nothing shows this."}})
     given, lines, turns = turn[0]["data"]["input"], [first], 0
     while len(lines) < events:
         turns += 1

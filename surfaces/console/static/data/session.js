@@ -71,7 +71,7 @@ export class Session extends Store {
 
   /** Page back until the item of this event is held. */
   async reach(seq) {
-    while (!this.#closed && !this.whole && !(this.events.find(isBoundary).seq <= seq)) await this.earlier(2000);
+    while (!this.#closed && !this.whole && !(this.events.find(isBoundary).seq <= seq)) await this.earlier();
   }
 
   async refreshSpending() {

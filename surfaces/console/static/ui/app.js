@@ -24,9 +24,11 @@ function Notices() {
   const { shown } = useStore(notices);
   return html`<div class="notices" aria-live="polite">
     ${shown.map(
-      (it) => html`<div key=${it.text} class="notice" data-tone=${it.tone}>
-        <span class="grow">${it.text}</span><${IconButton} icon="close" label="Dismiss" onClick=${() => notices.dismiss(it)} />
-      </div>`,
+      (it) =>
+        html`<div key=${it.text} class="notice" data-tone=${it.tone}>
+          <span class="grow">${it.text}</span
+          ><${IconButton} icon="close" label="Dismiss" onClick=${() => notices.dismiss(it)} />
+        </div>`,
     )}
   </div>`;
 }
@@ -35,7 +37,9 @@ export function App() {
   const { status, options } = useStore(connection);
   if (status === "out") return html`<${Login} />`;
   if (!options) {
-    return html`<main class="door">${status === "lost" && html`<${Empty} title="The daemon cannot be reached">Trying again.<//>`}</main>`;
+    return html`<main class="door">
+      ${status === "lost" && html`<${Empty} title="The daemon cannot be reached">Trying again.<//>`}
+    </main>`;
   }
   const skip = () => document.querySelector("#prompt, .transcript, .sheet")?.focus();
   return html`<div class="app">

@@ -23,28 +23,35 @@ export function Approval({ asked, session }) {
   return html`<div class="approval" role="group" aria-label="Approval needed" tabindex="-1">
     <p class="approval-reason"><${Icon} name="shield" /><span>${revealed(asked.reason)}</span></p>
     <div class="approval-preview">
-      ${
-        diff
-          ? html`<div class="approval-file">${file}</div><${Diff} diff=${preview} first=${40} />`
-          : html`<pre>${preview}</pre>`
-      }
+      ${diff
+        ? html`<div class="approval-file">${file}</div>
+            <${Diff} diff=${preview} first=${40} />`
+        : html`<pre>${preview}</pre>`}
     </div>
-    ${
-      can.control
-        ? html`<div class="row wrap" aria-busy=${busy}>
+    ${can.control
+      ? html`<div class="row wrap" aria-busy=${busy}>
           <button type="button" class="button primary" onClick=${() => answer({ allow: true })}>Allow</button>
-          ${
-            asked.rule &&
-            html`<button type="button" class="button" title="From now on, allow ${revealed(asked.rule)}"
-            onClick=${() => answer({ allow: true, remember: true })}>Allow for this session</button>`
-          }
+          ${asked.rule &&
+          html`<button
+            type="button"
+            class="button"
+            title="From now on, allow ${revealed(asked.rule)}"
+            onClick=${() => answer({ allow: true, remember: true })}
+          >
+            Allow for this session
+          </button>`}
           <button type="button" class="button" onClick=${deny}>Deny</button>
-          <input class="grow" aria-label="Reason for denying" placeholder="Reason for denying (optional)" maxlength="10000"
-            value=${message} onInput=${(event) => setMessage(event.target.value)}
-            onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && deny()} />
+          <input
+            class="grow"
+            aria-label="Reason for denying"
+            placeholder="Reason for denying (optional)"
+            maxlength="10000"
+            value=${message}
+            onInput=${(event) => setMessage(event.target.value)}
+            onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && deny()}
+          />
         </div>`
-        : html`<p class="muted">Waiting for someone who can control this session.</p>`
-    }
+      : html`<p class="muted">Waiting for someone who can control this session.</p>`}
   </div>`;
 }
 

@@ -36,13 +36,15 @@ function Assistant({ item, session }) {
   const thinking = streaming && !text;
   return html`<div class="message assistant" tabindex="-1">
     <div class="reply">
-      ${
-        reasoning &&
-        html`<${Fold} class="reasoning" icon="spark" label=${thinking ? "Thinking" : "Reasoning"}
-        glimpse=${thinking && reasoning.slice(-200).trimEnd().split("\n").at(-1)}>
+      ${reasoning &&
+      html`<${Fold}
+        class="reasoning"
+        icon="spark"
+        label=${thinking ? "Thinking" : "Reasoning"}
+        glimpse=${thinking && reasoning.slice(-200).trimEnd().split("\n").at(-1)}
+      >
         <${Markdown} text=${reasoning} streaming=${streaming} />
-      <//>`
-      }
+      <//>`}
       ${text && html`<${Markdown} text=${text} streaming=${streaming} />`}
       ${item.interrupted && html`<p class="cut">Cut short</p>`}
     </div>

@@ -16,7 +16,14 @@ export function Question({ question, options, onAnswer }) {
       ${options.map((it) => html`<button type="button" class="button" onClick=${() => onAnswer(it)}>${it}</button>`)}
     </div>
     <form class="row" onSubmit=${submitted(({ answer }) => onAnswer(answer))}>
-      <input class="grow" name="answer" required autocomplete="off" aria-label="Your own answer" placeholder="Your own answer" />
+      <input
+        class="grow"
+        name="answer"
+        required
+        autocomplete="off"
+        aria-label="Your own answer"
+        placeholder="Your own answer"
+      />
       <button class="button">Answer</button>
     </form>
   </div>`;
@@ -66,13 +73,21 @@ export function Clarify({ session, onClose }) {
   return html`<section class="tray" aria-label="Clarify" onKeyDown=${onEscape(onClose)}>
     <header class="row">
       <${Icon} name="spark" /><strong class="grow">Clarify</strong>
-      ${drafts.of(session.id) !== original && html`<button type="button" class="link" onClick=${undo}>Restore my draft</button>`}
+      ${drafts.of(session.id) !== original &&
+      html`<button type="button" class="link" onClick=${undo}>Restore my draft</button>`}
       <${IconButton} icon="close" label="Close Clarify" onClick=${onClose} />
     </header>
-    ${error && html`<p class="problem" role="alert">${error.message} <button type="button" class="link" onClick=${() => setRounds([...rounds])}>Try again</button></p>`}
+    ${error &&
+    html`<p class="problem" role="alert">
+      ${error.message} <button type="button" class="link" onClick=${() => setRounds([...rounds])}>Try again</button>
+    </p>`}
     ${!reply && !error && html`<p class="row muted" role="status"><span class="spinner" />Reading the draft</p>`}
-    ${unused && html`<p class="muted">You changed the draft meanwhile, so it was kept. The suggestion was: ${reply.draft}</p>`}
+    ${unused &&
+    html`<p class="muted">You changed the draft meanwhile, so it was kept. The suggestion was: ${reply.draft}</p>`}
     ${reply?.question && html`<${Question} question=${reply.question} options=${reply.options} onAnswer=${answer} />`}
-    ${reply && !reply.question && !unused && html`<p class="muted" role="status">The draft is clear. Send it when you are ready.</p>`}
+    ${reply &&
+    !reply.question &&
+    !unused &&
+    html`<p class="muted" role="status">The draft is clear. Send it when you are ready.</p>`}
   </section>`;
 }

@@ -27,37 +27,42 @@ function Setup({ session }) {
       report(error);
     });
   return html`<div class="setup">
-    <button type="button" class="quiet clip" aria-label="Model: ${model}" onClick=${() => setChoosing(true)}>${model}</button>
+    <button type="button" class="quiet clip" aria-label="Model: ${model}" onClick=${() => setChoosing(true)}>
+      ${model}
+    </button>
     <select class="quiet" aria-label="Permission" value=${permission} onChange=${permit}>
-      ${PERMISSIONS.map(([name, label], index) => html`<option value=${name} disabled=${index > highest}>${label}</option>`)}
+      ${PERMISSIONS.map(
+        ([name, label], index) => html`<option value=${name} disabled=${index > highest}>${label}</option>`,
+      )}
     </select>
     <span class="grow" />
-    ${fill && html`<span title="${count(fill.tokens)} of ${count(fill.window)} tokens">${percent(fill.tokens, fill.window)} of context</span>`}
-    ${
-      choosing &&
-      html`<${Dialog} title="Change the model" action="Change" onSubmit=${configure} onClose=${() => setChoosing(false)}>
+    ${fill &&
+    html`<span title="${count(fill.tokens)} of ${count(fill.window)} tokens"
+      >${percent(fill.tokens, fill.window)} of context</span
+    >`}
+    ${choosing &&
+    html`<${Dialog} title="Change the model" action="Change" onSubmit=${configure} onClose=${() => setChoosing(false)}>
       <${Field} label="Model" name="model" required placeholder=${model} choices=${options.models} />
       <p class="muted">As <code>provider/model</code>. It takes over at the next turn.</p>
-    <//>`
-    }
+    <//>`}
   </div>`;
 }
 
 const Suggestions = ({ commands, chosen, onPick }) =>
   html`<ul id="commands" class="suggestions" role="listbox" aria-label="Commands">
     ${commands.map(
-      (
-        it,
-        index,
-      ) => html`<li id="command-${index}" role="option" aria-selected=${it === chosen} onClick=${() => onPick(it)}>
-        <code>/${it.name}</code><span class="muted clip">${it.description}</span>
-      </li>`,
+      (it, index) =>
+        html`<li id="command-${index}" role="option" aria-selected=${it === chosen} onClick=${() => onPick(it)}>
+          <code>/${it.name}</code><span class="muted clip">${it.description}</span>
+        </li>`,
     )}
   </ul>`;
 
 const CommandOutput = ({ name, text, onClose }) =>
   html`<section class="tray" aria-label="Command output" role="status">
-    <header class="row"><code class="grow">/${name}</code><${IconButton} icon="close" label="Dismiss" onClick=${onClose} /></header>
+    <header class="row">
+      <code class="grow">/${name}</code><${IconButton} icon="close" label="Dismiss" onClick=${onClose} />
+    </header>
     ${text ? html`<${LongText} text=${text} />` : html`<p class="row muted"><span class="spinner" />Running</p>`}
   </section>`;
 
@@ -140,23 +145,49 @@ export function Composer({ session, onSent }) {
     ${clarifying && html`<${Clarify} session=${session} onClose=${closeClarify} />`}
     <div class="composer">
       ${chosen && html`<${Suggestions} commands=${offered} chosen=${chosen} onPick=${(it) => write(`/${it.name} `)} />`}
-      <textarea id="prompt" ref=${box} rows="1" dir="auto" aria-label="Message" value=${draft}
+      <textarea
+        id="prompt"
+        ref=${box}
+        rows="1"
+        dir="auto"
+        aria-label="Message"
+        value=${draft}
         placeholder=${running ? busyHint : "Ask for anything, or type / for commands"}
-        aria-controls=${chosen && "commands"} aria-activedescendant=${chosen && `command-${offered.indexOf(chosen)}`}
-        onInput=${(event) => drafts.write(session.id, event.target.value)} onKeyDown=${onKeyDown} />
+        aria-controls=${chosen && "commands"}
+        aria-activedescendant=${chosen && `command-${offered.indexOf(chosen)}`}
+        onInput=${(event) => drafts.write(session.id, event.target.value)}
+        onKeyDown=${onKeyDown}
+      />
       <div class="row">
-        <button type="button" class="button ghost" disabled=${blank || clarifying} title="Make the draft clearer, through questions"
+        <button
+          type="button"
+          class="button ghost"
+          disabled=${blank || clarifying}
+          title="Make the draft clearer, through questions"
           onClick=${() => {
             setClarifying(true);
             box.current.focus();
-          }}><${Icon} name="spark" />Clarify</button>
+          }}
+        >
+          <${Icon} name="spark" />Clarify
+        </button>
         <span class="grow" />
-        ${
-          running &&
-          html`<button type="button" class="button" title="Esc" aria-busy=${cancelling} onClick=${cancel}><${Icon} name="stop" />Stop</button>
-          <button type="button" class="button" title="Into the running turn (Ctrl+Enter)" disabled=${blank} onClick=${() => send("steer")}>Steer</button>`
-        }
-        <button type="button" class="button primary" title="Enter" disabled=${blank} onClick=${() => send("queue")}>${running ? "Queue" : "Send"}</button>
+        ${running &&
+        html`<button type="button" class="button" title="Esc" aria-busy=${cancelling} onClick=${cancel}>
+            <${Icon} name="stop" />Stop
+          </button>
+          <button
+            type="button"
+            class="button"
+            title="Into the running turn (Ctrl+Enter)"
+            disabled=${blank}
+            onClick=${() => send("steer")}
+          >
+            Steer
+          </button>`}
+        <button type="button" class="button primary" title="Enter" disabled=${blank} onClick=${() => send("queue")}>
+          ${running ? "Queue" : "Send"}
+        </button>
       </div>
     </div>
     <${Setup} session=${session} />`;

@@ -6,7 +6,9 @@ import { Icon } from "./icons.js";
 import { html, submitted, useAction, useId, useLayoutEffect, useRef, useState } from "./view.js";
 
 export const IconButton = ({ icon, label, ...rest }) =>
-  html`<button type="button" class="icon-button" aria-label=${label} title=${label} ...${rest}><${Icon} name=${icon} /></button>`;
+  html`<button type="button" class="icon-button" aria-label=${label} title=${label} ...${rest}>
+    <${Icon} name=${icon} />
+  </button>`;
 
 async function copy(text) {
   if (!navigator.clipboard) throw new Error("The browser allows copying only over HTTPS or on this machine.");
@@ -22,8 +24,9 @@ export function Fold({ icon, label, glimpse, children, class: name = "" }) {
   const [open, setOpen] = useState(false);
   return html`<div class="fold ${name}">
     <button type="button" class="fold-head" aria-expanded=${open} onClick=${() => setOpen(!open)}>
-      ${icon && html`<${Icon} name=${icon} />`}<span class="fold-label">${label}</span>
-      ${glimpse && !open && html`<span class="glimpse">${glimpse}</span>`}<${Icon} name="right" />
+      ${icon && html`<${Icon} name=${icon} />`}<span class="fold-label">${label}</span> ${glimpse &&
+      !open &&
+      html`<span class="glimpse">${glimpse}</span>`}<${Icon} name="right" />
     </button>
     ${open && html`<div class="fold-body">${children}</div>`}
   </div>`;
@@ -34,10 +37,10 @@ export function LongText({ text, first = 3000 }) {
   const [shown, setShown] = useState(first);
   const more = () => setShown(shown * 4 + 50_000);
   return html`<div class="plain" dir="auto">${text.slice(0, shown)}</div>
-    ${
-      text.length > shown &&
-      html`<button type="button" class="link" onClick=${more}>Show more (${count(text.length - shown)} characters)</button>`
-    }`;
+    ${text.length > shown &&
+    html`<button type="button" class="link" onClick=${more}>
+      Show more (${count(text.length - shown)} characters)
+    </button>`}`;
 }
 
 export const Images = ({ images }) =>
@@ -82,4 +85,8 @@ export function Field({ label, choices = [], ...rest }) {
   </label>`;
 }
 
-export const Empty = ({ title, children }) => html`<div class="empty"><h2>${title}</h2><p>${children}</p></div>`;
+export const Empty = ({ title, children }) =>
+  html`<div class="empty">
+    <h2>${title}</h2>
+    <p>${children}</p>
+  </div>`;

@@ -30,7 +30,9 @@ function parse(diff) {
 export function DiffSize({ diff }) {
   const rows = useMemo(() => parse(diff), [diff]);
   const size = (kind) => rows.filter((row) => row.kind === kind).length;
-  return html`<span class="diff-size"><span class="good">+${size("added")}</span> <span class="bad">−${size("removed")}</span></span>`;
+  return html`<span class="diff-size"
+    ><span class="good">+${size("added")}</span> <span class="bad">−${size("removed")}</span></span
+  >`;
 }
 
 export function Diff({ diff, first = Infinity }) {
@@ -40,11 +42,13 @@ export function Diff({ diff, first = Infinity }) {
   return html`<div class="diff">
     ${shown.map(
       ({ kind, number, sign, text }) =>
-        html`<div class="diff-row ${kind}"><span class="number">${number}</span><span class="sign">${sign}</span><span>${text}</span></div>`,
+        html`<div class="diff-row ${kind}">
+          <span class="number">${number}</span><span class="sign">${sign}</span><span>${text}</span>
+        </div>`,
     )}
-    ${
-      shown !== rows &&
-      html`<button type="button" class="more" onClick=${() => setAll(true)}>Show ${count(rows.length - first)} more lines</button>`
-    }
+    ${shown !== rows &&
+    html`<button type="button" class="more" onClick=${() => setAll(true)}>
+      Show ${count(rows.length - first)} more lines
+    </button>`}
   </div>`;
 }

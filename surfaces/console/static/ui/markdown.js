@@ -7,6 +7,7 @@ import { h, html, useRef } from "./view.js";
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true, maxNesting: 40 });
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or `setup.py` would be a link
 const LONGEST = 400_000;
+const PART = 50;
 const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote em strong s table thead tbody tr th td".split(" "));
 
 function link(href, children) {
@@ -31,7 +32,9 @@ function leaf(token) {
     case "fence":
     case "code_block":
       return html`<div class="code">
-        <div class="code-head"><span>${token.info.trim().split(/\s/)[0]}</span><${Copy} text=${token.content} label="Copy code" /></div>
+        <div class="code-head">
+          <span>${token.info.trim().split(/\s/)[0]}</span><${Copy} text=${token.content} label="Copy code" />
+        </div>
         <pre><code>${token.content}</code></pre>
       </div>`;
     case "image":
@@ -72,8 +75,20 @@ function grow(settled, text) {
   return [...settled.blocks, ...blocks];
 }
 
+/** Later blocks go in parts, so that the browser lays out and paints only the part that has changed. */
+function inParts(blocks, known) {
+  const parts = blocks.slice(0, PART);
+  for (let at = PART; at < blocks.length; at += PART) {
+    const own = blocks.slice(at, at + PART);
+    if (!known.has(own.at(-1))) known.set(own.at(-1), h("div", { class: "markdown part" }, own));
+    parts.push(known.get(own.at(-1)));
+  }
+  return parts;
+}
+
 export function Markdown({ text, streaming }) {
-  const settled = useRef({ length: 0, blocks: [] });
+  const settled = useRef({ length: 0, blocks: [], parts: new WeakMap() });
   if (text.length > LONGEST) return html`<${LongText} text=${text} first=${50_000} />`;
-  return h("div", { class: "markdown" }, streaming ? grow(settled.current, text) : nodes(parser.parse(text, {})));
+  const blocks = streaming ? grow(settled.current, text) : nodes(parser.parse(text, {}));
+  return h("div", { class: "markdown" }, inParts(blocks, settled.current.parts));
 }

@@ -46,31 +46,54 @@ export function NewSession() {
     <div class="sheet">
       <form class="column stack new-session" onSubmit=${submitted(create)}>
         <h2>What should the agent do?</h2>
-        <textarea id="prompt" ref=${useFocus(!TOUCH)} rows="4" dir="auto" aria-label="First message" value=${draft}
+        <textarea
+          id="prompt"
+          ref=${useFocus(!TOUCH)}
+          rows="4"
+          dir="auto"
+          aria-label="First message"
+          value=${draft}
           placeholder="Describe the task, or leave this empty and write it later"
-          onInput=${(event) => drafts.write(DRAFT, event.target.value)} onKeyDown=${onKeyDown} />
+          onInput=${(event) => drafts.write(DRAFT, event.target.value)}
+          onKeyDown=${onKeyDown}
+        />
         <div class="pair">
-          <${Field} label="Folder" name="cwd" required placeholder="An absolute path on the daemon's machine" defaultValue=${folders[0]} choices=${folders} />
-          <${Field} label="Model" name="model" placeholder=${options.problem ? "provider/model" : options.models[0]} choices=${options.models} />
+          <${Field}
+            label="Folder"
+            name="cwd"
+            required
+            placeholder="An absolute path on the daemon's machine"
+            defaultValue=${folders[0]}
+            choices=${folders}
+          />
+          <${Field}
+            label="Model"
+            name="model"
+            placeholder=${options.problem ? "provider/model" : options.models[0]}
+            choices=${options.models}
+          />
         </div>
         ${options.problem && html`<p class="warn">${options.problem}</p>`}
         <fieldset class="field">
           <legend>Permission</legend>
           <div class="choices">
             ${PERMISSIONS.map(
-              ([name, label, meaning]) => html`<label class="choice">
-                <input type="radio" name="permission" value=${name} defaultChecked=${name === options.permission} />
-                <strong>${label}</strong><span class="muted">${meaning}</span>
-              </label>`,
+              ([name, label, meaning]) =>
+                html`<label class="choice">
+                  <input type="radio" name="permission" value=${name} defaultChecked=${name === options.permission} />
+                  <strong>${label}</strong><span class="muted">${meaning}</span>
+                </label>`,
             )}
           </div>
         </fieldset>
-        ${
-          options.presets.length > 0 &&
-          html`<label class="field"><span>Preset</span>
-          <select name="preset"><option value="">None</option>${options.presets.map((it) => html`<option>${it}</option>`)}</select>
-        </label>`
-        }
+        ${options.presets.length > 0 &&
+        html`<label class="field"
+          ><span>Preset</span>
+          <select name="preset">
+            <option value="">None</option>
+            ${options.presets.map((it) => html`<option>${it}</option>`)}
+          </select>
+        </label>`}
         ${problem && html`<p class="problem" role="alert">${problem}</p>`}
         <div class="row end"><button class="button primary" aria-busy=${busy}>Start session</button></div>
       </form>

@@ -17,12 +17,19 @@ export function Page({ title, about, tools, children }) {
   return html`<main class="page">
     <header class="bar-top">
       <span class="drawer-button" data-waiting=${waiting > 0}>
-        <${IconButton} id="drawer" icon="menu" label="Sessions" aria-expanded=${open} onClick=${() => drawer.set({ open: true })} />
+        <${IconButton}
+          id="drawer"
+          icon="menu"
+          label="Sessions"
+          aria-expanded=${open}
+          onClick=${() => drawer.set({ open: true })}
+        />
       </span>
       <h1 class="clip">${title}</h1>
       ${about}<span class="grow" />${tools}
     </header>
-    ${status === "lost" && html`<p class="banner" role="alert"><span class="spinner" />The daemon cannot be reached. Reconnecting.</p>`}
+    ${status === "lost" &&
+    html`<p class="banner" role="alert"><span class="spinner" />The daemon cannot be reached. Reconnecting.</p>`}
     ${children}
   </main>`;
 }

@@ -23,7 +23,9 @@ function Section({ title, View, closed, session, onShow }) {
     setOpen(!open);
   }
   return html`<section aria-label=${title}>
-    <h2><button type="button" aria-expanded=${open} onClick=${toggle}>${title}<${Icon} name="right" /></button></h2>
+    <h2>
+      <button type="button" aria-expanded=${open} onClick=${toggle}>${title}<${Icon} name="right" /></button>
+    </h2>
     ${open && html`<div class="section-body"><${View} session=${session} onShow=${onShow} /></div>`}
   </section>`;
 }
@@ -31,9 +33,16 @@ function Section({ title, View, closed, session, onShow }) {
 /** While it `covers` the transcript it takes the focus, and Esc closes it. */
 export function Panel({ session, covers, onShow, onClose }) {
   useStore(session);
-  return html`<aside ref=${useFocus(covers)} class="panel" aria-label="Details" tabindex="-1"
-    onKeyDown=${covers ? onEscape(onClose) : null}>
-    <header class="bar-top"><strong class="grow">Details</strong><${IconButton} icon="close" label="Close details" onClick=${onClose} /></header>
+  return html`<aside
+    ref=${useFocus(covers)}
+    class="panel"
+    aria-label="Details"
+    tabindex="-1"
+    onKeyDown=${covers ? onEscape(onClose) : null}
+  >
+    <header class="bar-top">
+      <strong class="grow">Details</strong><${IconButton} icon="close" label="Close details" onClick=${onClose} />
+    </header>
     <div class="sections">
       ${SECTIONS.filter((it) => it.when?.(session) ?? true).map(
         (it) => html`<${Section} key=${it.title} ...${it} session=${session} onShow=${onShow} />`,

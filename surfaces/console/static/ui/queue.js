@@ -26,8 +26,17 @@ function Editor({ input, session, onDone }) {
     event.target.form.requestSubmit();
   }
   return html`<form class="row grow" onSubmit=${submitted(save)} onKeyDown=${onEscape(leave)}>
-    <textarea ref=${useFocus()} class="grow" name="text" rows="2" required aria-label="Waiting message" defaultValue=${input.text}
-      onInput=${(event) => (unsaved.current = event.target.value)} onKeyDown=${onKeyDown} />
+    <textarea
+      ref=${useFocus()}
+      class="grow"
+      name="text"
+      rows="2"
+      required
+      aria-label="Waiting message"
+      defaultValue=${input.text}
+      onInput=${(event) => (unsaved.current = event.target.value)}
+      onKeyDown=${onKeyDown}
+    />
     <button class="button primary">Save</button>
     <${IconButton} icon="close" label="Stop editing" onClick=${leave} />
   </form>`;
@@ -45,13 +54,21 @@ function Waiting({ input, session, first }) {
   return html`<li>
     <span class="tag" data-mode=${input.mode}>${MODES[input.mode]}</span>
     <span class="grow clip">${input.text.slice(0, 400) || "(images)"}</span>
-    ${
-      can.control &&
-      html`${input.mode === "queue" && html`<${IconButton} icon="steer" label="Steer with this now" onClick=${() => change("queue/edit", { mode: "steer" })} />`}
-      ${!first && html`<${IconButton} icon="first" label="Move to the front" onClick=${() => change("queue/edit", { first: true })} />`}
+    ${can.control &&
+    html`${input.mode === "queue" &&
+      html`<${IconButton}
+        icon="steer"
+        label="Steer with this now"
+        onClick=${() => change("queue/edit", { mode: "steer" })}
+      />`}
+      ${!first &&
+      html`<${IconButton}
+        icon="first"
+        label="Move to the front"
+        onClick=${() => change("queue/edit", { first: true })}
+      />`}
       <${IconButton} icon="edit" label="Edit" onClick=${() => setEditing(true)} />
-      <${IconButton} icon="close" label="Remove" onClick=${() => change("queue/remove")} />`
-    }
+      <${IconButton} icon="close" label="Remove" onClick=${() => change("queue/remove")} />`}
   </li>`;
 }
 
@@ -61,7 +78,10 @@ export function Queue({ session }) {
   return (
     waiting.length > 0 &&
     html`<ul class="queue" aria-label="Waiting messages">
-      ${waiting.map((input, index) => html`<${Waiting} key=${input.input} input=${input} session=${session} first=${index === 0} />`)}
+      ${waiting.map(
+        (input, index) =>
+          html`<${Waiting} key=${input.input} input=${input} session=${session} first=${index === 0} />`,
+      )}
     </ul>`
   );
 }

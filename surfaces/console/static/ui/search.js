@@ -33,6 +33,7 @@ export function Hits({ query }) {
         <span class="clip">${titleOf(hit)}</span><span class="snippet">${marked(hit.snippet, asked)}</span>
       </a>`;
     })}
-    ${result?.hits.length === LIMIT && html`<p class="note">These are the first ${LIMIT}. Add a word to narrow them.</p>`}
+    ${result?.hits.length === LIMIT &&
+    html`<p class="note">These are the first ${LIMIT}. Add a word to narrow them.</p>`}
   </section>`;
 }

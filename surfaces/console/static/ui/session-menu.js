@@ -46,21 +46,31 @@ export function SessionMenu({ session }) {
   ];
   return html`<${IconButton} icon="more" label="Session actions" popovertarget="session-menu" />
     <div id="session-menu" class="menu" popover="auto">
-      ${entries.filter(Boolean).map(
-        ([icon, label, act]) => html`<button type="button" popovertarget="session-menu" popovertargetaction="hide"
-          onClick=${() => act().catch(report)}><${Icon} name=${icon} />${label}</button>`,
-      )}
+      ${entries
+        .filter(Boolean)
+        .map(
+          ([icon, label, act]) =>
+            html`<button
+              type="button"
+              popovertarget="session-menu"
+              popovertargetaction="hide"
+              onClick=${() => act().catch(report)}
+            >
+              <${Icon} name=${icon} />${label}
+            </button>`,
+        )}
     </div>
-    ${
-      dialog === "rename" &&
-      html`<${Dialog} title="Rename the session" action="Rename" onSubmit=${(fields) => session.call("session/rename", fields)} onClose=${close}>
+    ${dialog === "rename" &&
+    html`<${Dialog}
+      title="Rename the session"
+      action="Rename"
+      onSubmit=${(fields) => session.call("session/rename", fields)}
+      onClose=${close}
+    >
       <${Field} label="Title" name="title" required defaultValue=${title} />
-    <//>`
-    }
-    ${
-      dialog === "delete" &&
-      html`<${Dialog} title="Delete this session?" action="Delete" danger onSubmit=${remove} onClose=${close}>
+    <//>`}
+    ${dialog === "delete" &&
+    html`<${Dialog} title="Delete this session?" action="Delete" danger onSubmit=${remove} onClose=${close}>
       <p>“${titleOf(session.summary)}” will be gone for good. Its forks and its files stay.</p>
-    <//>`
-    }`;
+    <//>`}`;
 }

@@ -18,6 +18,7 @@ import { html, useLayoutEffect, useState, useStore } from "./view.js";
 
 /** Below this the panel covers the transcript. */
 const wide = matchMedia("(min-width: 1180px)");
+const panelAtFirst = () => wide.matches && kept.get("panel", true);
 
 export function SessionPage({ id }) {
   const [session] = useState(() => new Session(id));
@@ -26,7 +27,10 @@ export function SessionPage({ id }) {
   const { can } = useStore(connection);
   const deleted = useStore(roster).deleted.has(id);
   const [target, setTarget] = useState({});
-  const [panel, setPanel] = useState(() => wide.matches && kept.get("panel", true));
+  const [panel, setPanel] = useState(panelAtFirst);
+  useLayoutEffect(() => {
+    wide.onchange = () => setPanel(panelAtFirst());
+  }, []);
   useLayoutEffect(() => setTarget({ seq: route.seq }), [useStore(route).version]);
 
   function showPanel(open) {
@@ -45,21 +49,28 @@ export function SessionPage({ id }) {
       ${!deleted && problem && html`<${Empty} title="This session cannot be opened">${problem}<//>`}
     <//>`;
   }
-  const about = html`<span class="folder" title=${summary.cwd}><${Icon} name="folder" /><span class="clip">${folderName(summary.cwd)}</span></span>
+  const about = html`<span class="folder" title=${summary.cwd}
+      ><${Icon} name="folder" /><span class="clip">${folderName(summary.cwd)}</span></span
+    >
     ${summary.archived && html`<span class="tag">Archived</span>`}`;
   const tools = html`<${SessionMenu} session=${session} />
-    <${IconButton} id="details" icon="panel" label="Details" aria-expanded=${panel} onClick=${() => showPanel(!panel)} />`;
+    <${IconButton}
+      id="details"
+      icon="panel"
+      label="Details"
+      aria-expanded=${panel}
+      onClick=${() => showPanel(!panel)}
+    />`;
   return html`<${Page} title=${titleOf(summary)} about=${about} tools=${tools}>
       ${problem && html`<p class="banner" role="alert">${problem}</p>`}
       <${Transcript} session=${session} target=${target} />
       <div class="dock column">
         <${Queue} session=${session} />
-        ${
-          can.control
-            ? html`<${Composer} session=${session} onSent=${() => setTarget({ end: true })} />`
-            : html`<p class="watching">This login can watch, but not act.</p>`
-        }
+        ${can.control
+          ? html`<${Composer} session=${session} onSent=${() => setTarget({ end: true })} />`
+          : html`<p class="watching">This login can watch, but not act.</p>`}
       </div>
     <//>
-    ${panel && html`<${Panel} session=${session} covers=${!wide.matches} onShow=${show} onClose=${() => showPanel(false)} />`}`;
+    ${panel &&
+    html`<${Panel} session=${session} covers=${!wide.matches} onShow=${show} onClose=${() => showPanel(false)} />`}`;
 }

@@ -15,7 +15,12 @@ const LABELS = { running: "Working", waiting: "Needs you", interrupted: "Interru
 
 const Row = memo(({ summary, current, since }) => {
   const { session, status, parent } = summary;
-  return html`<a class="session" href=${linkTo(session)} aria-current=${current ? "page" : null} title=${titleOf(summary)}>
+  return html`<a
+    class="session"
+    href=${linkTo(session)}
+    aria-current=${current ? "page" : null}
+    title=${titleOf(summary)}
+  >
     <span class="dot ${status}" role="img" aria-label=${status} />
     <span class="clip grow">${titleOf(summary)}</span>
     ${parent && html`<span class="muted" role="img" aria-label="fork"><${Icon} name="fork" /></span>`}
@@ -32,16 +37,29 @@ function Workspaces({ query }) {
     .map(([cwd, all]) => [cwd, all.filter(matches)])
     .filter(([, found]) => found.length);
   return html`${groups.map(
-    ([cwd, sessions]) => html`<section key=${cwd} aria-label=${cwd}>
+    ([cwd, sessions]) =>
+      html`<section key=${cwd} aria-label=${cwd}>
         <h2 title=${cwd}><${Icon} name="folder" /><span class="clip">${folderName(cwd)}</span></h2>
         ${sessions.map(
           (it) =>
-            html`<${Row} key=${it.session} summary=${it} current=${it.session === route.session} since=${age(now - it.updated)} />`,
+            html`<${Row}
+              key=${it.session}
+              summary=${it}
+              current=${it.session === route.session}
+              since=${age(now - it.updated)}
+            />`,
         )}
       </section>`,
   )}
-    ${roster.loaded && !groups.length && !query && html`<p class="note">No ${roster.archived && "archived "}sessions yet.</p>`}
-    ${roster.next && !query && html`<button type="button" class="link note" onClick=${() => roster.more().catch(report)}>Show older sessions</button>`}`;
+  ${roster.loaded &&
+  !groups.length &&
+  !query &&
+  html`<p class="note">No ${roster.archived && "archived "}sessions yet.</p>`}
+  ${roster.next &&
+  !query &&
+  html`<button type="button" class="link note" onClick=${() => roster.more().catch(report)}>
+    Show older sessions
+  </button>`}`;
 }
 
 export function Sidebar() {
@@ -73,16 +91,30 @@ export function Sidebar() {
     stops[stops.indexOf(event.target) + by]?.focus();
   }
 
-  return html`<nav ref=${nav} class="sidebar" data-open=${open} aria-label="Sessions" tabindex="-1" onKeyDown=${onKeyDown}
-      onClick=${(event) => event.target.closest("a") && drawer.set({ open: false })}>
+  return html`<nav
+      ref=${nav}
+      class="sidebar"
+      data-open=${open}
+      aria-label="Sessions"
+      tabindex="-1"
+      onKeyDown=${onKeyDown}
+      onClick=${(event) => event.target.closest("a") && drawer.set({ open: false })}
+    >
       <header class="bar-top">
         <img src="/static/icon.svg" alt="" width="22" height="22" /><strong class="grow">Callboard</strong>
         ${can.manage && html`<a class="button" href="#/" aria-label="New session"><${Icon} name="plus" />New</a>`}
       </header>
       <label class="search">
         <${Icon} name="search" />
-        <input ref=${search} type="search" aria-label="Search sessions" placeholder="Search" maxlength="500" value=${query}
-          onInput=${(event) => setQuery(event.target.value)} />
+        <input
+          ref=${search}
+          type="search"
+          aria-label="Search sessions"
+          placeholder="Search"
+          maxlength="500"
+          value=${query}
+          onInput=${(event) => setQuery(event.target.value)}
+        />
         ${!query && html`<kbd>Ctrl K</kbd>`}
       </label>
       <div class="sessions">
@@ -91,8 +123,15 @@ export function Sidebar() {
         ${query.trim() && html`<${Hits} query=${query.trim()} />`}
       </div>
       <footer class="row">
-        <a class="session grow" href="#/settings" aria-current=${page === "settings" ? "page" : null}><${Icon} name="sliders" />Settings</a>
-        <${IconButton} icon="archive" label="Show archived sessions" aria-pressed=${archived} onClick=${() => roster.showArchived(!archived).catch(report)} />
+        <a class="session grow" href="#/settings" aria-current=${page === "settings" ? "page" : null}
+          ><${Icon} name="sliders" />Settings</a
+        >
+        <${IconButton}
+          icon="archive"
+          label="Show archived sessions"
+          aria-pressed=${archived}
+          onClick=${() => roster.showArchived(!archived).catch(report)}
+        />
       </footer>
     </nav>
     ${open && html`<div class="scrim" onClick=${() => drawer.set({ open: false })} />`}`;

@@ -30,23 +30,40 @@ export function Timeline({ session, onShow }) {
   return html`<div class="row">
       <strong>${turn.number ? `Turn ${turn.number}` : "This turn"}</strong>
       <span class="muted grow clip">${turn.reason ?? "running"} · ${duration(end - turn.start)}</span>
-      <${IconButton} icon="left" label="Previous turn" disabled=${turn === turns[0] && session.whole} onClick=${() => step(-1).catch(report)} />
+      <${IconButton}
+        icon="left"
+        label="Previous turn"
+        disabled=${turn === turns[0] && session.whole}
+        onClick=${() => step(-1).catch(report)}
+      />
       <${IconButton} icon="right" label="Next turn" disabled=${turn === turns.at(-1)} onClick=${() => step(1)} />
     </div>
-    ${
-      hidden > 0
-        ? html`<button type="button" class="link" onClick=${() => setRows(rows + 4 * ROWS)}>Show earlier calls (${count(hidden)})</button>`
-        : turn.partial &&
-          html`<button type="button" class="link" onClick=${() => session.earlier(2000).catch(report)}>Load earlier calls</button>`
-    }
+    ${hidden > 0
+      ? html`<button type="button" class="link" onClick=${() => setRows(rows + 4 * ROWS)}>
+          Show earlier calls (${count(hidden)})
+        </button>`
+      : turn.partial &&
+        html`<button type="button" class="link" onClick=${() => session.earlier(2000).catch(report)}>
+          Load earlier calls
+        </button>`}
     <ol class="spans">
       ${turn.spans.slice(-rows).map((span) => {
         const seconds = (span.end ?? end) - span.start;
         return html`<li>
-          <button type="button" class="span" data-kind=${span.kind} data-status=${span.status ?? "running"}
-            title="${span.label}: ${span.status ?? "running"}" onClick=${() => onShow(span.seq)}>
+          <button
+            type="button"
+            class="span"
+            data-kind=${span.kind}
+            data-status=${span.status ?? "running"}
+            title="${span.label}: ${span.status ?? "running"}"
+            onClick=${() => onShow(span.seq)}
+          >
             <span class="clip">${span.label}</span>
-            <span class="track"><span class="bar" style=${{ marginLeft: `min(${share(span.start - turn.start)}, 100% - 3px)`, width: share(seconds) }} /></span>
+            <span class="track"
+              ><span
+                class="bar"
+                style=${{ marginLeft: `min(${share(span.start - turn.start)}, 100% - 3px)`, width: share(seconds) }}
+            /></span>
             <span class="figure">${duration(seconds)}</span><span class="unseen">${span.status ?? "running"}</span>
           </button>
         </li>`;

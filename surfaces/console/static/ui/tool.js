@@ -35,7 +35,8 @@ const Arguments = ({ args }) =>
   html`<dl class="arguments">
     ${Object.entries(args).map(
       ([name, value]) =>
-        html`<dt>${name}</dt><dd><${LongText} text=${typeof value === "string" ? value : JSON.stringify(value, null, 2)} /></dd>`,
+        html`<dt>${name}</dt>
+          <dd><${LongText} text=${typeof value === "string" ? value : JSON.stringify(value, null, 2)} /></dd>`,
     )}
   </dl>`;
 
@@ -56,19 +57,25 @@ export function Tool({ item, session }) {
         <span class="tool-name">${name}</span>
         <span class="tool-subject">${subjectOf(args, session.summary.cwd)}</span>
         ${hasDiff && html`<${DiffSize} diff=${diff} />`}
-        ${STATES[state] && html`<span class="tool-state">${state === "error" && code ? `Exit ${code}` : STATES[state]}</span>`}
+        ${STATES[state] &&
+        html`<span class="tool-state">${state === "error" && code ? `Exit ${code}` : STATES[state]}</span>`}
         ${state === "running" && html`<span class="spinner" role="img" aria-label="Running" />`}
-        ${ended - began >= 0.1 && state !== "unknown" && html`<span class="tool-time">${duration(ended - began)}</span>`}
+        ${ended - began >= 0.1 &&
+        state !== "unknown" &&
+        html`<span class="tool-time">${duration(ended - began)}</span>`}
         <${Icon} name="right" />
       </button>
-      ${state === "running" && can.control && html`<${IconButton} icon="stop" label="Cancel this call" onClick=${cancel} />`}
+      ${state === "running" &&
+      can.control &&
+      html`<${IconButton} icon="stop" label="Cancel this call" onClick=${cancel} />`}
     </div>
     ${open && html`<${Arguments} args=${args} />`}
     ${state === "waiting" && html`<${Approval} key=${asked.approval} asked=${asked} session=${session} />`}
     ${hasDiff && html`<${Diff} diff=${diff} first=${14} />`}
     ${glimpse && html`<pre class="output brief">${lastLines(output, result ? 4 : 10)}</pre>`}
-    ${open && output && html`<div class="output whole ${result ? "" : "live"}" tabindex="0"><pre>${withoutEscapes(output)}</pre></div>`}
-    ${open && html`<${Images} images=${result?.images} />`}
-    ${answer && html`<${Answer} answer=${answer} />`}
+    ${open &&
+    output &&
+    html`<div class="output whole ${result ? "" : "live"}" tabindex="0"><pre>${withoutEscapes(output)}</pre></div>`}
+    ${open && html`<${Images} images=${result?.images} />`} ${answer && html`<${Answer} answer=${answer} />`}
   </div>`;
 }

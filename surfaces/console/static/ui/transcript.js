@@ -27,7 +27,9 @@ const Item = memo(
   ({ item, session }) => {
     const [error] = useErrorBoundary((it) => console.error(it));
     return html`<div class="item" data-kind=${item.kind} data-key=${item.key}>
-      ${error ? html`<p class="problem">Event ${item.seq} cannot be shown.</p>` : h(CARDS[item.kind], { item, session })}
+      ${error
+        ? html`<p class="problem">Event ${item.seq} cannot be shown.</p>`
+        : h(CARDS[item.kind], { item, session })}
     </div>`;
   },
   (a, b) => sameFields(a.item, b.item),
@@ -56,7 +58,9 @@ function Earlier({ session, box }) {
     observer.observe(button.current);
     return () => observer.disconnect();
   }, [session.events[0].seq, status]);
-  return html`<button ref=${button} type="button" class="button earlier" aria-busy=${busy} onClick=${load}>Load earlier events</button>`;
+  return html`<button ref=${button} type="button" class="button earlier" aria-busy=${busy} onClick=${load}>
+    Load earlier events
+  </button>`;
 }
 
 function activityOf({ transcript: { turn, approvals }, summary }, online) {
@@ -74,18 +78,19 @@ function Tail({ session }) {
   const unsent = useStore(outbox).prompts.filter((it) => it.session === session.id);
   const activity = activityOf(session, online);
   return html`${[...starting, ...unsent].map(
-    (it) => html`<div class="message user unsent"><div class="bubble">
-        ${
-          !online &&
-          !it.input &&
-          html`<div class="bubble-note">
-          Sends when the daemon is back.
-          <button type="button" class="link" onClick=${() => outbox.takeBack(it)}>Take back</button>
-        </div>`
-        }
-        <${LongText} text=${it.text} />
-      </div></div>`,
-  )}
+      (it) =>
+        html`<div class="message user unsent">
+          <div class="bubble">
+            ${!online &&
+            !it.input &&
+            html`<div class="bubble-note">
+              Sends when the daemon is back.
+              <button type="button" class="link" onClick=${() => outbox.takeBack(it)}>Take back</button>
+            </div>`}
+            <${LongText} text=${it.text} />
+          </div>
+        </div>`,
+    )}
     <div class="activity" role="status">
       ${activity && html`<span class="dot ${online ? session.summary.status : "idle"}" />${activity}`}
     </div>`;
@@ -126,21 +131,21 @@ export function Transcript({ session, target }) {
     <div ref=${box} class="transcript" role="log" aria-live="off" aria-label="Transcript" tabindex="0">
       <div ref=${content} class="column">
         ${!whole && html`<${Earlier} session=${session} box=${box} />`}
-        ${
-          whole &&
-          !blocks.size &&
-          !transcript.turn &&
-          html`<${Empty} title="Nothing here yet">The agent will work in <code>${session.summary.cwd}</code>.<//>`
-        }
+        ${whole &&
+        !blocks.size &&
+        !transcript.turn &&
+        html`<${Empty} title="Nothing here yet">The agent will work in <code>${session.summary.cwd}</code>.<//>`}
         ${[...blocks].map(([key, items]) => h(Block, { key, items, session }))}
         <${Tail} session=${session} />
       </div>
     </div>
-    ${
-      !following &&
-      (transcript.approvals.size
-        ? html`<button type="button" class="button jump" onClick=${review}><${Icon} name="shield" />Review the approval</button>`
-        : html`<button type="button" class="button jump" onClick=${() => scroller.current.follow()}><${Icon} name="down" />Latest</button>`)
-    }
+    ${!following &&
+    (transcript.approvals.size
+      ? html`<button type="button" class="button jump" onClick=${review}>
+          <${Icon} name="shield" />Review the approval
+        </button>`
+      : html`<button type="button" class="button jump" onClick=${() => scroller.current.follow()}>
+          <${Icon} name="down" />Latest
+        </button>`)}
   </div>`;
 }

@@ -19,7 +19,11 @@ export function Tree({ session }) {
         cell.restarts > 0 && `restarts: ${cell.restarts}`,
         cell.mailbox > 0 && `mailbox: ${cell.mailbox}`,
       ];
-      return html`<li aria-level=${cell.depth + 1} class=${cell.path.includes(session.id) ? "own" : ""} style=${{ "--depth": cell.depth }}>
+      return html`<li
+        aria-level=${cell.depth + 1}
+        class=${cell.path.includes(session.id) ? "own" : ""}
+        style=${{ "--depth": cell.depth }}
+      >
         <div class="row" title=${cell.path}>
           <span class="dot ${toneOf(cell)}" role="img" aria-label=${cell.state} />
           <span class="clip grow">${roster.sessions.get(name)?.title || name}</span>

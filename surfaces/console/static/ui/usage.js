@@ -30,20 +30,34 @@ export function Usage({ session }) {
   if (!spending) return html`<p class="muted">There are no figures yet.</p>`;
   const { context, capability } = spending;
   const cost = (view) => lines.find((it) => it.view === view)?.cost;
-  return html`${
-    context &&
-    html`<div class="row"><span class="grow">Context</span>
-        <span class="muted">${roughly(context.tokens)} of ${roughly(context.window)} · ${percent(context.tokens, context.window)}</span></div>
-      <progress aria-label="Context fill" max=${context.window} value=${context.tokens} />`
-  }
+  return html`${context &&
+    html`<div class="row">
+        <span class="grow">Context</span>
+        <span class="muted"
+          >${roughly(context.tokens)} of ${roughly(context.window)} · ${percent(context.tokens, context.window)}</span
+        >
+      </div>
+      <progress aria-label="Context fill" max=${context.window} value=${context.tokens} />`}
     <table class="figures">
-      <thead><tr><td />${VIEWS.map(([, label]) => html`<th scope="col">${label}</th>`)}</tr></thead>
+      <thead>
+        <tr>
+          <td />
+          ${VIEWS.map(([, label]) => html`<th scope="col">${label}</th>`)}
+        </tr>
+      </thead>
       <tbody>
-        ${ROWS.map(([label, show]) => html`<tr><th scope="row">${label}</th>${VIEWS.map(([view]) => html`<td>${show(spending[view])}</td>`)}</tr>`)}
-        ${
-          VIEWS.some(([view]) => cost(view)) &&
-          html`<tr><th scope="row">Cost</th>${VIEWS.map(([view]) => html`<td>${cost(view)?.toFixed(4) ?? "–"}</td>`)}</tr>`
-        }
+        ${ROWS.map(
+          ([label, show]) =>
+            html`<tr>
+              <th scope="row">${label}</th>
+              ${VIEWS.map(([view]) => html`<td>${show(spending[view])}</td>`)}
+            </tr>`,
+        )}
+        ${VIEWS.some(([view]) => cost(view)) &&
+        html`<tr>
+          <th scope="row">Cost</th>
+          ${VIEWS.map(([view]) => html`<td>${cost(view)?.toFixed(4) ?? "–"}</td>`)}
+        </tr>`}
       </tbody>
     </table>
     ${!capability.healthy && html`<p class="problem">Auxiliary calls cannot be made: ${capability.reason}</p>`}`;
