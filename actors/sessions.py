@@ -1,5 +1,6 @@
 """The loop as a service: it keeps one supervised actor for each session that is in use."""
 
+import hashlib
 import logging
 import secrets
 from collections.abc import Awaitable, Callable
@@ -20,7 +21,7 @@ from callboard.actors.stage import Services
 from callboard.actors.turn import PARK_AFTER
 from callboard.storage import family
 from callboard.storage.answers import Cancelled
-from callboard.storage.codec import nearest, structure
+from callboard.storage.codec import dumps, nearest, structure
 from callboard.storage.events import (
     PERMISSIONS,
     ApprovalAnswered,
@@ -75,7 +76,12 @@ class Loop:
         self._draining = False
 
     async def create(
-        self, cwd: str, model: str | None = None, permission: Permission | None = None, preset: str | None = None
+        self,
+        cwd: str,
+        model: str | None = None,
+        permission: Permission | None = None,
+        preset: str | None = None,
+        key: str | None = None,
     ) -> str:
         await self._services.tree.settled()
         narrowed = None
@@ -85,12 +91,17 @@ class Loop:
             model, permission = model or it.model, permission or it.permission
             narrowed = Preset(preset, it.tools, it.prompt, it.sections)
         model, permission = self._services.models.usable(model), permission or self.permission
-        session = secrets.token_hex(8)
+        session = secrets.token_hex(8) if key is None else hashlib.sha256(dumps([cwd, key])).hexdigest()[:16]
         try:
             cwd = await self._services.world.admit(Place(session, cwd, permission))
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
-        return await create_session(self._services.log, Settings(cwd, model, permission, narrowed), session)
+        try:
+            return await create_session(self._services.log, Settings(cwd, model, permission, narrowed), session)
+        except Refused:
+            if key is None or not self._services.log.summaries("session = ?", session):
+                raise
+        return session
 
     async def beget(self, parent: str, child: str, settings: Settings, title: str, at: int | None = None) -> None:
         await beget(self._services.log, parent, child, settings, title[:TITLE_LIMIT], at)

@@ -6,6 +6,7 @@ import attrs
 
 from callboard.storage.reader import Reader
 from callboard.storage.rows import PAGE_BYTES, Entry
+from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 
 
@@ -17,7 +18,13 @@ class Feed:
     head: int
     latest: Sequence[Entry] = ()
     """The last commit, which spares those who keep up a query."""
+    deleted: bool = False
     cursors: "set[Cursor]" = attrs.Factory(set)
+
+    def end(self) -> None:
+        self.deleted = True
+        for cursor in self.cursors:
+            cursor.wake()
 
     def advance(self, head: int, entries: Sequence[Entry] = ()) -> None:
         if head > self.head:
@@ -56,7 +63,9 @@ class Cursor:
         return entries
 
     async def next(self) -> Sequence[Entry]:
-        await self._moved.until(lambda: self.behind)
+        await self._moved.until(lambda: self.behind or self.feed.deleted)
+        if self.feed.deleted:
+            raise Refused("not_found", "The session was deleted.")
         return self.take()
 
     def close(self) -> None:

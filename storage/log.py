@@ -81,6 +81,8 @@ class Log:
         await self.request(
             Write(Pen(self.writer, 0, 0), (), True, action=partial(removal.remove, key=pen.key), scrub=True)
         )
+        if feed := self._feeds.get(pen.key):
+            feed.end()
 
     def claim(self, session: str) -> Pen:
         """Become a session's one writer, until `release` or the end of this process."""
@@ -221,7 +223,10 @@ class Log:
             if (version := self.writer.version()) not in (None, seen):
                 seen = version
                 for key in self._feeds.keys() - self._pens.keys():
-                    self._advance(key, self.reader.head(key))
+                    if self.reader.value("SELECT session FROM sessions WHERE id = ?", key):
+                        self._advance(key, self.reader.head(key))
+                    else:
+                        self._feeds[key].end()
 
 
 async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets, instance: str = "-") -> Log:

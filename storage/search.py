@@ -86,7 +86,9 @@ async def search(log: Log, query: str, limit: int, session: str | None = None, b
     terms = [phrase or word for phrase, word in _TERMS.findall(query.replace("\0", " "))]
     if len(query) > QUERY_LIMIT or not any(re.search(r"[^\W_]", term) for term in terms):
         raise Refused("invalid", f"A search needs a word or a number, in at most {QUERY_LIMIT} characters.")
-    match = " ".join('"' + _spaced(term).replace('"', '""') + '"' for term in terms if re.search(r"[^\W_]", term))
+    terms = [term for term in terms if re.search(r"[^\W_]", term)]
+    match = " ".join('"' + _spaced(term).replace('"', '""') + '"' + "*" * term.endswith("*") for term in terms)
+    terms = [term.rstrip("*") for term in terms]
     reader, hits = log.reader, list[Hit]()
     within = None if session is None else reader.key(session)
     await catch_up(log)

@@ -29,7 +29,7 @@ from callboard.supervisor.cell import Cell
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.following import PLAN, QUESTION, Following, spoken
-from callboard.surfaces.progress import Progress, inert
+from callboard.surfaces.progress import Progress, for_stdout
 
 
 @attrs.define
@@ -167,7 +167,7 @@ class Headless:
 
 
 async def _answer(text: str) -> None:
-    await _write(sys.stdout, (inert(text) if sys.stdout.isatty() else text).rstrip("\n") + "\n")
+    await _write(sys.stdout, for_stdout(text))
 
 
 async def _from_terminal(question: str) -> str | None:

@@ -1,6 +1,8 @@
 """A session's events as text for a terminal."""
 
+import os
 import re
+import stat
 
 from callboard.storage.codec import dumps
 from callboard.storage.events import (
@@ -32,6 +34,12 @@ MARKS = {"pending": "☐", "in_progress": "◐", "completed": "☑"}
 def inert(text: str) -> str:
     """Text that cannot move the cursor, reorder what is shown or talk to the terminal. Nothing is hidden."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def for_stdout(answer: str) -> str:
+    """Exactly, unless a terminal may be at the end of it: directly, or behind a pipe that was typed at one."""
+    seen = os.isatty(1) or (os.isatty(2) and stat.S_ISFIFO(os.fstat(1).st_mode))
+    return (inert(answer) if seen else answer).rstrip("\n") + "\n"
 
 
 def standing(goal: Goal) -> str:

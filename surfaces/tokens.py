@@ -8,9 +8,9 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
@@ -60,9 +60,11 @@ def seal(token: bytes, purpose: str) -> str:
     return hmac.new(token, purpose.encode(), "sha256").hexdigest()[:32]
 
 
-def login_link(url: str, token: str) -> str:
+def login_link(daemon: Mapping[str, Any]) -> str:
+    """From the daemon's notice."""
+    site = daemon.get("public_url") or "http" + daemon["url"].removeprefix("ws").removesuffix("/ws")
     until = int(time.time()) + LINK_S
-    return f"http{url.removeprefix('ws').removesuffix('/ws')}/login?code={until}-{seal(token.encode(), str(until))}"
+    return f"{site.rstrip('/')}/login?code={until}-{seal(daemon['token'].encode(), str(until))}"
 
 
 def is_login_code(code: bytes, token: bytes) -> bool:

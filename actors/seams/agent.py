@@ -213,7 +213,12 @@ class Sessions(Protocol):
     """What a new session gets unless it names another."""
 
     async def create(
-        self, cwd: str, model: str | None = None, permission: Permission | None = None, preset: str | None = None
+        self,
+        cwd: str,
+        model: str | None = None,
+        permission: Permission | None = None,
+        preset: str | None = None,
+        key: str | None = None,
     ) -> str: ...
 
     async def beget(self, parent: str, child: str, settings: Settings, title: str, at: int | None = None) -> None:

@@ -24,7 +24,7 @@ from callboard.surfaces.acp.content import field
 from callboard.surfaces.acp.thread import Thread
 from callboard.surfaces.acp.updates import said
 from callboard.surfaces.client.client import Client
-from callboard.surfaces.protocol.sessions import Configure, Get, List
+from callboard.surfaces.protocol.sessions import Configure, Get, List, Snapshot
 from callboard.surfaces.protocol.turns import Create
 
 logger = logging.getLogger("callboard")
@@ -110,7 +110,10 @@ class Agent:
             raise Refused("invalid", f"This session works in {now.summary.cwd}. Open that folder.")
         self._servers[session] = servers
         self._bring_servers(now.summary)
-        thread = Thread(self._client, self._stdio, now.summary, lambda: self._tree[Log].is_ours(session))
+        fill = (await self._client.call(Snapshot(session))).context if now.head > 1 else None
+        thread = Thread(
+            self._client, self._stdio, now.summary, fill.window if fill else 0, lambda: self._tree[Log].is_ours(session)
+        )
         if replay:
             await thread.replay(now.head)
         if session not in self._threads:

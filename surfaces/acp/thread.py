@@ -19,12 +19,12 @@ from callboard.surfaces.protocol.turns import AnswerApproval
 
 
 class Thread:
-    def __init__(self, client: Client, stdio: Stdio, summary: Summary, ours: Callable[[], bool]) -> None:
+    def __init__(self, client: Client, stdio: Stdio, summary: Summary, window: int, ours: Callable[[], bool]) -> None:
         """`ours` says whether this process has the session in hand, and so can answer its approvals."""
         self._ours, self._all = ours, Following("", taken=True)
         self.summary, self.scope = summary, trio.CancelScope()
         self._client, self._stdio, self._session = client, stdio, summary.session
-        self._updates = Updates(summary.cwd, summary.permission)
+        self._updates = Updates(summary.cwd, summary.permission, window)
         self._prompts: dict[str, Following | None] = {}
         """By key. Each is followed from its own event, which may come before the answer that names it."""
         self._asking: dict[str, trio.CancelScope] = {}

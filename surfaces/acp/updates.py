@@ -56,11 +56,11 @@ def diffs(path: str, unified: str) -> list[Json]:
 
 
 class Updates:
-    def __init__(self, cwd: str, permission: str) -> None:
+    def __init__(self, cwd: str, permission: str, window: int) -> None:
         self.own: set[str | None] = set()
         """The inputs that this editor sent, and shows already."""
         self._cwd, self._permission = cwd, permission
-        self._window, self._streamed = 0, False
+        self._window, self._streamed = window, False
         self._output: dict[str, str] = {}
 
     def of(self, event: Event) -> Iterator[Json]:

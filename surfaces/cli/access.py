@@ -19,7 +19,7 @@ def main(args: argparse.Namespace) -> int:
     if args.command == "link":
         if not (daemon := notice(home)):
             raise Refused("disconnected", f"No daemon is serving {home}. Start one with `callboard serve`.")
-        put(login_link(daemon["url"], daemon["token"]) + "\n")
+        put(login_link(daemon) + "\n")
     elif args.action == "create":
         session = None if args.session is None else _complete(home, args.session)
         put(tokens.create(args.name, "control" if args.control else "watch", session) + "\n")

@@ -93,6 +93,7 @@ def _serve(it: Parser) -> None:
     it.add_argument("--cert", dest="certificate", type=os.path.abspath, metavar="FILE", help="serve TLS with this")
     it.add_argument("--key", dest="key_file", type=os.path.abspath, metavar="FILE", help="the certificate's key")
     it.add_argument("--behind-proxy", action="store_true", default=None, help="a proxy provides TLS")
+    it.add_argument("--public-url", metavar="URL", help="what browsers call it, for the link that logs in")
 
 
 def _chat(it: Parser) -> None:
@@ -116,7 +117,7 @@ def _approve(it: Parser) -> None:
     answer = it.add_mutually_exclusive_group()
     answer.add_argument("--deny", action="store_true")
     answer.add_argument("--remember", action="store_true", help="allow the like for the rest of the session")
-    it.add_argument("--message", default="", metavar="TEXT", help="tell the model why it is denied")
+    it.add_argument("--message", default="", metavar="TEXT", help="why it is denied, or the answer to a question")
 
 
 def _token(it: Parser) -> None:

@@ -18,6 +18,7 @@ from callboard.surfaces.client.client import Client, connect
 from callboard.surfaces.home import notice
 from callboard.surfaces.progress import Progress
 
+MODEL = "scripted/demo"
 TASK = "The test in this folder fails. Fix the code."
 FILES = {
     "stats.py": """\
@@ -57,7 +58,7 @@ class Demo:
             (self.workspace / name).write_text(text)
         self.narrate("The model in this demo is SCRIPTED. The daemon, its log, its sandbox and its tools are real.")
         async with self.daemon() as (process, client):
-            session = await client.create(self.workspace)
+            session = await client.create(self.workspace, MODEL, "workspace-write")
             await client.prompt(session, TASK)
             self.narrate(f"Task: {TASK}")
             if isinstance(await self.watch(client, session, kill=True), TurnEnd):
@@ -86,7 +87,7 @@ class Demo:
     @contextlib.asynccontextmanager
     async def daemon(self) -> AsyncIterator[tuple[trio.Process, Client]]:
         variables = {name: value for name, value in os.environ.items() if not name.startswith("CALLBOARD_")}
-        variables |= {"CALLBOARD_HOME": str(self.home), "CALLBOARD_MODEL": "scripted/demo"}
+        variables |= {"CALLBOARD_HOME": str(self.home), "CALLBOARD_MODEL": MODEL}
         variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', os.defpath)}"
         serve = ["serve", "--port", "0", "--patch", str(Path(__file__).with_suffix(".toml"))]
         argv = [sys.executable, "-P", "-m", "callboard.surfaces.cli", *serve]

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+import attrs
 import trio
 
 from callboard.storage.rows import Summary
@@ -12,15 +13,17 @@ from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.output import put, put_json, put_table, read_prompt
 from callboard.surfaces.client.client import Client, connect
 from callboard.surfaces.client.dialing import is_served
-from callboard.surfaces.following import Following
+from callboard.surfaces.following import PLAN, QUESTION, Following, spoken
 from callboard.surfaces.home import find_home
-from callboard.surfaces.progress import Progress, inert
+from callboard.surfaces.progress import Progress, for_stdout, inert
 from callboard.surfaces.protocol import turns
-from callboard.surfaces.protocol.sessions import Get, List, Overview
+from callboard.surfaces.protocol.sessions import Get, List, Logged, Overview
 
 
 def main(args: argparse.Namespace) -> int:
     if args.command == "send":
+        if args.wait and args.mode == "inject":
+            raise Refused("invalid", "An injected input starts no turn, so there may be none to wait for.")
         args.text = read_prompt(args.text)
     return trio.run(_list if args.command == "sessions" else _act, args)
 
@@ -51,7 +54,7 @@ async def _list(args: argparse.Namespace) -> int:
 async def _act(args: argparse.Namespace) -> int:
     async with connect() as client:
         if args.command == "send" and args.session == "new":
-            args.session = await client.create()
+            args.session = await client.create(key=args.key)
         act = {"watch": _watch, "send": _send, "cancel": _cancel, "approve": _approve}[args.command]
         return await act(client, await client.call(Get(args.session)), args)
 
@@ -64,25 +67,22 @@ def _progress(stream: object) -> Progress:
 
 async def _watch(client: Client, now: Overview, args: argparse.Namespace) -> int:
     session, progress = now.summary.session, _progress(sys.stdout)
-    if args.after is None and not args.json:
-        sys.stdout.write("".join(progress.render(it) for it in now.approvals))
+
+    def show(page: list[Logged]) -> None:
+        if args.json:
+            put_json({"session": session, **attrs.asdict(it)} for it in page)
+        else:
+            sys.stdout.write("".join(progress.render(it.event()) for it in page))
+        sys.stdout.flush()
+
+    if args.after is None:
+        show([await client.latest(session, "approval/asked", "approval", it.approval) for it in now.approvals])
     async with client.watch(session, now.head if args.after is None else args.after) as watch:
-        while True:
-            sys.stdout.flush()
-            if args.until_idle and not watch.behind and await _is_idle(client, session, watch.after):
-                return 0
-            while True:
-                page = await watch.next()
-                if args.json:
-                    put_json(
-                        {"session": session, "seq": it.seq, "type": it.type, "time": it.time, "data": it.data}
-                        for it in page
-                    )
-                else:
-                    sys.stdout.write("".join(progress.render(it.event()) for it in page))
-                sys.stdout.flush()
-                if not watch.behind and page[-1].type not in ("assistant/chunk", "tool/output"):
-                    break
+        streaming = False
+        while not args.until_idle or streaming or watch.behind or not await _is_idle(client, session, watch.after):
+            show(page := await watch.next())
+            streaming = page[-1].type in ("assistant/chunk", "tool/output")
+    return 0
 
 
 async def _is_idle(client: Client, session: str, after: int) -> bool:
@@ -105,7 +105,7 @@ async def _send(client: Client, now: Overview, args: argparse.Namespace) -> int:
     if args.json:
         put_json([sent | {"text": following.answer, "reason": following.reason, "error": following.error}])
     elif following.answer and not (sys.stdout.isatty() and sys.stderr.isatty()):
-        put(following.answer.rstrip("\n") + "\n")
+        put(for_stdout(following.answer))
     elif not following.taken:
         print("It was taken back before it began.", file=sys.stderr)
     return 0 if following.reason == "completed" else 1
@@ -129,7 +129,10 @@ async def _approve(client: Client, now: Overview, args: argparse.Namespace) -> i
     if not (found or args.approval):
         raise Refused("not_found", "No approval is waiting in this session.")
     approval = found[0].approval if found else args.approval
-    request = turns.AnswerApproval(now.summary.session, approval, not args.deny, args.remember, args.message)
+    if args.message and not args.deny and not (found and found[0].name in (QUESTION, PLAN)):
+        raise Refused("invalid", "A message goes with --deny. Nothing was answered.")
+    message = spoken(found[0], args.message) if found else args.message
+    request = turns.AnswerApproval(now.summary.session, approval, not args.deny, args.remember, message)
     allow = (await client.call(request)).allow
     if args.json:
         put_json([{"approval": approval, "allow": allow}])

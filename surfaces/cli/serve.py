@@ -16,7 +16,7 @@ from callboard.surfaces.runtime import open_runtime
 logger = logging.getLogger("callboard")
 
 DESCRIPTORS = 65536
-_LISTENING = ("port", "host", "certificate", "key_file", "behind_proxy")
+_LISTENING = ("port", "host", "certificate", "key_file", "behind_proxy", "public_url")
 
 
 def main(args: argparse.Namespace) -> int:

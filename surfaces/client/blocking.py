@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import trio
 
 from callboard.storage.events import ApprovalAsked
+from callboard.supervisor.refusal import Refused
 from callboard.surfaces.client.client import PATIENCE_S, Approve, Client, connect
 from callboard.surfaces.following import Answer
 from callboard.surfaces.protocol import Request
@@ -71,7 +72,10 @@ class BlockingClient:
         async def run() -> R:
             return await work()
 
-        return trio.from_thread.run(run, trio_token=self._token)
+        try:
+            return trio.from_thread.run(run, trio_token=self._token)
+        except trio.RunFinishedError:
+            raise Refused("disconnected", "The client has been closed.") from None
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import trio
 
 from callboard.storage.answers import Cancelled
-from callboard.storage.codec import lenient
+from callboard.storage.codec import lenient, structure
 from callboard.storage.events import ApprovalAsked, Image, Input, Mode, Permission
 from callboard.storage.rows import END
 from callboard.supervisor.cell import sole
@@ -53,8 +53,17 @@ class Client:
         model: str | None = None,
         permission: Permission | None = None,
         preset: str | None = None,
+        key: str | None = None,
     ) -> str:
-        return (await self.call(turns.Create(os.path.abspath(cwd), model, permission, preset))).session
+        """As for every client, CALLBOARD_MODEL and CALLBOARD_PERMISSION stand in for what is not given."""
+        given = {
+            "cwd": os.path.abspath(os.path.expanduser(cwd)),
+            "model": model or os.environ.get("CALLBOARD_MODEL") or None,
+            "permission": permission or os.environ.get("CALLBOARD_PERMISSION") or None,
+            "preset": preset,
+            "key": key or secrets.token_hex(12),
+        }
+        return (await self.call(structure(given, turns.Create))).session
 
     async def prompt(
         self, session: str, text: str, mode: Mode = "queue", key: str | None = None, images: tuple[Image, ...] = ()
@@ -83,13 +92,16 @@ class Client:
 
     async def position(self, session: str, input: str) -> int:
         """The `seq` at which an input was accepted."""
+        return (await self.latest(session, Input.type, "input", input)).seq
+
+    async def latest(self, session: str, kind: str, field: str, value: str) -> sessions.Logged:
         before, limit = END, 20
         while page := (await self.call(sessions.Read(session, before=before, limit=limit, brief=True))).events:
-            for it in page:
-                if it.type == Input.type and it.data["input"] == input:
-                    return it.seq
+            for it in reversed(page):
+                if it.type == kind and it.data[field] == value:
+                    return it
             before, limit = page[0].seq, 1000
-        raise Refused("not_found", f"Session {session} has no input {input!r}.")
+        raise Refused("not_found", f"Session {session} has no {field} {value!r}.")
 
     @contextlib.asynccontextmanager
     async def watch(
@@ -123,12 +135,17 @@ class Client:
         return following.outcome()
 
     def _hear(self, method: str, params: Any) -> None:
-        for watch in self._watches.get(params["session"], ()) if method == "session/events" else ():
-            watch.hear(params["events"])
+        for watch in self._watches.get(params.get("session"), ()):
+            if method == "session/events":
+                watch.hear(params["events"])
+            elif method == "session/deleted":
+                watch.lose()
 
 
 @contextlib.asynccontextmanager
 async def open_client(dial: dialing.Dial, patience_s: float = PATIENCE_S) -> AsyncIterator[Client]:
+    if not trio.lowlevel.in_trio_run():
+        raise RuntimeError("This client runs on trio. Elsewhere use connect_blocking, in a thread under asyncio.")
     link = Link(dial, patience_s)
     try:
         async with trio.open_nursery() as nursery:

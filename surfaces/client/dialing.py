@@ -165,5 +165,6 @@ def _refusal(url: str, error: BaseException) -> Refused:
     if isinstance(error, ConnectionRejected):
         said = (error.body or b"").decode(errors="replace").strip()[:200]
         return Refused("disconnected", f"{url} answered {error.status_code}. {said}")
-    why = "it does not answer" if isinstance(error, trio.TooSlowError) else error.__cause__ or error
+    silent = "it does not answer" + ". If it serves TLS, use wss://" * url.startswith("ws:")
+    why = silent if isinstance(error, trio.TooSlowError) else error.__cause__ or error
     return Refused("disconnected", f"There is no connection to {url}: {why}")

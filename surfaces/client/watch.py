@@ -40,6 +40,11 @@ class Watch:
         self._pushed.append(events)
         self._reach(events[-1]["seq"])
 
+    def lose(self) -> None:
+        """The session has been deleted. Asking for it again raises that."""
+        self._epoch = 0
+        self._moved.notify()
+
     def _reach(self, head: int) -> None:
         self._head = max(self._head, head)
         self._moved.notify()

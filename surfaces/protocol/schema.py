@@ -15,7 +15,7 @@ import attrs
 from callboard.storage.codec import converter
 from callboard.storage.events import TYPES, Json, is_core
 from callboard.surfaces.protocol import CODES, GROUPS, Request
-from callboard.surfaces.protocol.sessions import ListChanged, Logged, SessionEvents
+from callboard.surfaces.protocol.sessions import ListChanged, Logged, SessionDeleted, SessionEvents
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _BOUNDS = {">=": "minimum", "<=": "maximum"}
@@ -89,7 +89,11 @@ def schema() -> Json:
     methods = {
         it.method: {"needs": it.need, "params": found.of(it), "result": found.of(it.result())} for it in requests()
     }
-    notifications = {"session/events": found.of(SessionEvents), "list/changed": found.of(ListChanged)}
+    notifications = {
+        "session/events": found.of(SessionEvents),
+        "session/deleted": found.of(SessionDeleted),
+        "list/changed": found.of(ListChanged),
+    }
     events = {name: found.of(kind) for name, kind in TYPES.items() if is_core(kind)}
 
     def when(key: str, value: str, other: str, then: Json) -> Json:

@@ -37,6 +37,13 @@ class SessionEvents:
 
 
 @attrs.frozen(eq=False)
+class SessionDeleted:
+    """The notification `session/deleted`, which ends a watch."""
+
+    session: str
+
+
+@attrs.frozen(eq=False)
 class ListChanged:
     """The notification `list/changed`."""
 
@@ -198,7 +205,7 @@ class Found:
 @method("session/search", "watch", narrows=True)
 @attrs.frozen(eq=False, repr=False)
 class Search(Request[Found]):
-    """Find events that have every word of the query. A part in double quotes is a phrase."""
+    """Find events that have every word of the query. A part in double quotes is a phrase, and `word*` a start."""
 
     query: str
     session: str | None = None

@@ -13,7 +13,7 @@ class Created:
     session: str
 
 
-@method("session/create", "manage", repeatable=False)
+@method("session/create", "manage")
 @attrs.frozen(eq=False, repr=False)
 class Create(Request[Created]):
     """Make a session."""
@@ -24,6 +24,12 @@ class Create(Request[Created]):
     """`provider/model`."""
     permission: Permission | None = None
     preset: str | None = None
+    key: str | None = None
+    """The same key again, for the same folder, gives the same session."""
+
+    @property
+    def repeatable(self) -> bool:
+        return self.key is not None
 
 
 @attrs.frozen(eq=False)

@@ -152,7 +152,10 @@ class Connection:
 
     def _next_events(self) -> bytes | None:
         del self._moved[session := next(iter(self._moved))]
-        entries = (cursor := self._watches[session]).take()
+        if (cursor := self._watches[session]).feed.deleted:
+            self.unwatch(session)
+            return _DELETED % orjson.dumps(session)
+        entries = cursor.take()
         if cursor.behind:
             cursor.wake()  # to the back of the line, so that one long replay holds up no other session
         return _EVENTS % (orjson.dumps(session), b",".join([entry.json() for entry in entries])) if entries else None
@@ -206,6 +209,7 @@ class Connection:
         self._to_send.notify()
 
 
+_DELETED = b'{"jsonrpc":"2.0","method":"session/deleted","params":{"session":%b}}'
 _LISTED = b'{"jsonrpc":"2.0","method":"list/changed","params":%b}'
 _EVENTS = b'{"jsonrpc":"2.0","method":"session/events","params":{"session":%b,"events":[%b]}}'
 

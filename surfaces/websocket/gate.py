@@ -60,8 +60,9 @@ _UNKNOWN = Response(
 class Gate(NamedTuple):
     token: bytes
     tokens: Tokens
-    secure: bool
-    """Whether clients come by TLS, ours or a proxy's. They may then call this host by any name."""
+    tls: bool
+    proxied: bool
+    """With TLS, ours or a proxy's, clients may call this host by any name."""
     page: Callable[[str], Response | None]
     """What anyone may get."""
     metrics: Callable[[], str]
@@ -98,7 +99,7 @@ class Gate(NamedTuple):
         headers = dict(request.headers)
         host, (path, _, query) = headers.get(b"host", b"").lower(), request.target.partition(b"?")
         # A web page can reach a loopback port, by its own origin or by a name that it has pointed here.
-        schemes = [b"http://"] * bool(local := _OWN_HOST.fullmatch(host)) + [b"https://"] * self.secure
+        schemes = [b"http://"] * bool(local := _OWN_HOST.fullmatch(host)) + [b"https://"] * (self.tls or self.proxied)
         if not schemes:
             return Response(403, "This Host is not served.")
         if any(name == b"origin" and it.lower() not in [s + host for s in schemes] for name, it in request.headers):
@@ -114,7 +115,7 @@ class Gate(NamedTuple):
                 return Response(
                     303, "The link has expired. `callboard link` prints another.", {"Location": "/#expired"}
                 )
-            at, cookie = _cookie(self.token, not local)
+            at, cookie = _cookie(self.token, self.tls or not local)
             return Response(303, "Logged in.", cookie | {"Location": f"/#at={at}"})
         if path not in (b"/login", b"/metrics") and not _SOCKET.fullmatch(path):
             return Response(404, "The websocket is at /ws.")
@@ -124,7 +125,7 @@ class Gate(NamedTuple):
         else:
             return _UNKNOWN
         if path == b"/login":
-            at, cookie = _cookie(token, not local)
+            at, cookie = _cookie(token, self.tls or not local)
             return Response(200, at.encode(), cookie)
         if path == b"/metrics":
             return Response(403, "This token is for one session.") if grant.session else Response(200, self.metrics())

@@ -48,6 +48,8 @@ class Config:
     """The certificate's key, if that is in a file of its own."""
     behind_proxy: bool = False
     """A proxy provides TLS, and passes `Host` on."""
+    public_url: str | None = None
+    """What browsers call it, such as `https://agents.example`, for the link that logs in."""
     max_message: int = 16 << 20
     """Characters in one request."""
     max_connections: int = 4096
@@ -58,7 +60,7 @@ class Server:
     def __init__(self, config: Config, token: str, tokens: Tokens, tls: Tls | None, tree: Tree, log: Log) -> None:
         self.metrics = Metrics(tree, log)
         self._config, self._tls, self._tree, self._log = config, tls, tree, log
-        self._gate = Gate(token.encode(), tokens, bool(tls) or config.behind_proxy, self._page, self.metrics.render)
+        self._gate = Gate(token.encode(), tokens, bool(tls), config.behind_proxy, self._page, self.metrics.render)
         self._guests: dict[trio.CancelScope, Callable[[], bool]] = {}
 
     async def accept(self, socket: trio.SocketStream) -> None:
@@ -69,6 +71,7 @@ class Server:
                 stream = self._tls.wrap(socket) if self._tls else socket
                 if self.metrics.connections > (most := self._config.max_connections):
                     with trio.fail_after(HEAD_S):
+                        await stream.receive_some()  # some clients take no answer before they have asked
                         await respond(stream, Response(503, f"{most} connections are open already."))
                 else:
                     with trio.fail_after(3 * HEAD_S):
@@ -159,15 +162,16 @@ async def websocket(
 
     async def listen(_: Cell) -> None:
         await tree.settled()
-        pinned = {"certificate": tls.certificate} if tls else {}
+        more = {"certificate": tls and tls.certificate, "public_url": config.public_url}
+        daemon = {"url": url, "token": token, "pid": os.getpid()} | {name: it for name, it in more.items() if it}
         try:
-            write_private(notice, dumps({"url": url, "token": token, "pid": os.getpid(), **pinned}))
+            write_private(notice, dumps(daemon))
         except OSError as error:
             return tree.root.crash(unusable(notice, error))
         logger.info("Listening on %s", url)
         if Console in tree.root.services:
             with contextlib.suppress(OSError):
-                os.write(1, f"Console: {login_link(url, token)}\n".encode())
+                os.write(1, f"Console: {login_link(daemon)}\n".encode())
         try:
             await trio.serve_listeners(server.accept, [listener])
         finally:

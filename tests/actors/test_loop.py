@@ -153,7 +153,7 @@ async def test_what_the_request_hook_and_prompt_sections_change_is_logged(tmp_pa
     async with running(tmp_path, server, narrow, sections) as app:
         await app.turn(session := await app.create())
         [seen] = server.requests
-        assert seen.tools == ["bash"] == [it["name"] for it in app.of(session, "request/tools")[0]["tools"]]
+        assert seen.tools == ["ask_user"] == [it["name"] for it in app.of(session, "request/tools")[0]["tools"]]
         assert seen.body["max_tokens"] == 77 == app.of(session, "request/model")[0]["max_tokens"]
         assert seen.system == app.of(session, "request/system")[0]["text"]
         assert seen.system.endswith("Mind the gap.")

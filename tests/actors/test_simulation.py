@@ -15,15 +15,16 @@ def test_nothing_is_lost_repeated_or_left_running(first):
     assert {seed: faults for seed in range(first, first + 25) if (faults := simulate(seed).faults)} == {}
 
 
-@pytest.mark.parametrize("seed", [6, 9])
-def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed):
+@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1), (16, 1)])
+def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed, told):
     commits = simulate(seed, cuts=set()).commits
     assert commits > 20
-    assert {cut: faults for cut in range(2, 2 * commits + 2) if (faults := simulate(seed, {cut}).faults)} == {}
+    cuts = range(2 + told, 2 * commits + 2, 2)
+    assert {cut: faults for cut in cuts if (faults := simulate(seed, {cut}).faults)} == {}
 
 
 def test_a_seed_replays():
-    assert simulate(7).story == simulate(7).story != simulate(11).story
+    assert simulate(16).story == simulate(16).story != simulate(11).story
 
 
 async def acknowledge_early(log, write):

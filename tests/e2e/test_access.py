@@ -152,7 +152,8 @@ def test_an_unsafe_or_broken_listener_is_refused(home, options, why):
 
 def test_behind_a_proxy_any_name_is_served_but_only_to_its_own_https_origin(home):
     home.patch("[rows.websocket.config]\nmax_connections = 12")
-    home.serve("--behind-proxy")
+    home.serve("--behind-proxy", "--public-url", "https://agents.example/")
+    assert home.run("link").stdout.startswith("https://agents.example/login?code=")
     public = {"Host": "agents.example", "Authorization": f"Bearer {home.notice()['token']}"}
     origins = ("https://agents.example", "http://agents.example", "https://other.example")
     assert [get(home, "/ws", **public, Origin=it).status for it in origins] == [426, 403, 403]

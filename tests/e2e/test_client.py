@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -142,6 +143,12 @@ def test_the_blocking_form_and_what_it_refuses(home, server):
             client.prompt(session, "Anyone?")
 
 
+@pytest.fixture(autouse=True)
+def no_settings(monkeypatch):
+    for name in ("CALLBOARD_MODEL", "CALLBOARD_PERMISSION"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def lines(done):
     assert done.returncode == 0, done.stderr
     return [json.loads(it) for it in done.stdout.splitlines()]
@@ -156,11 +163,15 @@ def test_the_commands_for_scripts(home, server):
     assert "No daemon is serving" in home.run("send", "new", "Go.").stderr
     client = home.serve()
     [sent] = lines(home.run("send", "new", "-", "--json", "--key", "k", stdin=b"\xef\xbb\xbfGo."))
+    assert lines(home.run("send", "new", "Go.", "--json", "--key", "k")) == [sent]
     start, session = sent["session"][:5], sent["session"]
     watchers = [home.spawn("watch", start, "--after", 0, "--until-idle", *more) for more in ([], ["--json"])]
     client.call("session/watch", session=session, after=0)
     asked = client.until(session, "approval/asked")
     assert [it["status"] for it in lines(home.run("sessions", "--json"))] == ["waiting"]
+    late = home.spawn("watch", start, "--json")
+    assert json.loads(late.stdout.readline())["data"] == asked
+    assert home.run("approve", start, "--message", "Not so.").returncode == 2
     assert lines(home.run("approve", start, "--json")) == [{"approval": asked["approval"], "allow": True}]
     assert home.run("approve", start, asked["approval"], "--deny").returncode == 1
     eventually(lambda: len(server.requests) == 2)
@@ -174,8 +185,21 @@ def test_the_commands_for_scripts(home, server):
     done = home.run("send", start, "Again.", "--wait")
     assert (done.returncode, done.stdout) == (0, "Done.\n")
     assert (home.run("cancel", "zz").returncode, home.run("send", start, " ").returncode) == (2, 2)
+    home.run("send", "new", "Go.", "--mode", "inject", env={"CALLBOARD_PERMISSION": "read-only"})
+    assert home.run("delete", session).returncode == 0
+    assert b"no session" in late.communicate(timeout=20)[1]
     home.stop()
-    assert [it["session"] for it in lines(home.run("sessions", "--json"))] == [session]
+    assert [it["permission"] for it in lines(home.run("sessions", "--json"))] == ["read-only"]
+
+
+def test_an_answer_that_is_piped_at_a_terminal_has_no_escapes(home, server):
+    server.script = lambda seen: Say("\x1b[31mRed")
+    home.serve()
+    ours, theirs = os.openpty()
+    for command in (["send", "new", "Go.", "--wait"], ["run", "Go."]):
+        assert home.spawn(*command, stderr=theirs).communicate(timeout=20)[0] == b"\\x1b[31mRed\n"
+    os.close(ours), os.close(theirs)
+    assert home.run("send", "new", "Go.", "--wait").stdout == "\x1b[31mRed\n"
 
 
 def test_help_and_the_commands_for_scripts_do_not_import_the_runtime(home, server):

@@ -34,7 +34,7 @@ def test_every_method_and_event_is_as_the_schema_says(home, server):
         "    @commands.register('hi')\n    async def hi(agent, text):\n        return 'Hello.'\n"
     )
     assert home.run("plugin", "add", "hi.py").returncode == 0
-    eventually(lambda: call("command/list")["commands"])
+    eventually(lambda: "hi" in [it["name"] for it in call("command/list")["commands"]])
     server.script = [Say("Word. " * 500, reasoning="Hm.", calls=[ESCALATE]), Say("Done."), Say("More. " * 500)]
     server.auxiliary = lambda seen: Say('{"draft": "Clear."}')
     one = {"session": call("session/create", cwd=str(home.workspace))["session"]}
@@ -57,7 +57,7 @@ def test_every_method_and_event_is_as_the_schema_says(home, server):
     assert call("session/configure", **one, permission="read-only")["permission"] == "read-only"
     assert call("session/explain", **one, step="2")["request"].encode() == server.requests[1].raw
     call("session/rename", **one, title="Words")
-    assert call("session/search", query="words")["hits"]
+    assert call("session/search", query="wor*")["hits"]
     copy = call("session/import", **call("session/export", **one))
     assert client.read(copy["session"]) == client.read(one["session"])
     call("session/delete", **call("session/fork", **one))

@@ -53,7 +53,7 @@ class Client:
             self.listed |= {it["session"]: it for it in message["params"]["sessions"]}
             self.listed = {name: it for name, it in self.listed.items() if name not in message["params"]["deleted"]}
         elif "method" in message:
-            self.events[message["params"]["session"]] += message["params"]["events"]
+            self.events[message["params"]["session"]] += message["params"].get("events", ())
         else:
             self._replies[message["id"]] = message
         return message

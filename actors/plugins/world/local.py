@@ -101,9 +101,9 @@ class LocalWorld:
         self._sandbox: Sandbox | None = None
 
     async def admit(self, place: Place) -> str:
-        if not os.path.isabs(place.cwd) or "\0" in place.cwd:
+        if "\0" in place.cwd or not os.path.isabs(cwd := os.path.expanduser(place.cwd)):
             raise WorldError(f"cwd must be an absolute path, not {place.cwd!r}.")
-        if not os.path.isdir(real := os.path.realpath(place.cwd)):
+        if not os.path.isdir(real := os.path.realpath(cwd)):
             raise WorldError(f"{place.cwd} is not a folder.")
         if clean(real) != real:
             raise WorldError(f"The path {real!a} is not UTF-8. Rename the folder, or use a UTF-8 locale.")

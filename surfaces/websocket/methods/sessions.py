@@ -105,7 +105,6 @@ async def archive(it: p.Archive, peer: Peer) -> Done:
 @answers
 async def delete(it: p.Delete, peer: Peer) -> Done:
     await peer.tree[Sessions].delete(it.session)
-    peer.connection.unwatch(it.session)
     return Done()
 
 

@@ -9,7 +9,7 @@ from callboard.surfaces.websocket.methods import Peer, answers
 
 @answers
 async def create(it: p.Create, peer: Peer) -> p.Created:
-    return p.Created(await peer.tree[Sessions].create(it.cwd, it.model, it.permission, it.preset))
+    return p.Created(await peer.tree[Sessions].create(it.cwd, it.model, it.permission, it.preset, it.key))
 
 
 @answers
