@@ -67,4 +67,5 @@ BUGS = {
 @pytest.mark.parametrize(("target", "name", "bug", "symptom"), BUGS.values(), ids=BUGS)
 def test_the_simulation_catches_a_planted_bug(monkeypatch, target, name, bug, symptom):
     monkeypatch.setattr(target, name, bug)
-    assert any(symptom in fault for seed in range(200) for fault in simulate(seed).faults)
+    seeds = (0, 7, 10, 22, 50, *range(200))  # the first few have found them all, which only saves time
+    assert any(symptom in fault for seed in seeds for fault in simulate(seed).faults)

@@ -252,9 +252,15 @@ class Simulation:
         self.sessions.append(session := await self.persist("create", "/usr"))
         for number in range(self.random.randint(2, 5)):
             await self.pause(0.03)
-            if self.delegates and self.random.random() < 0.2:
+            aimed = self.delegates and number and self.random.random() < 0.3
+            for _ in range(30 * aimed):  # a cancel that waits for a child to hit
+                if not self.db.execute(
+                    "SELECT 1 FROM sessions WHERE parent = ? AND owner NOTNULL", (session,)
+                ).fetchall():
+                    await trio.sleep(0.005)
+            if self.delegates and not aimed and self.random.random() < 0.2:
                 await self.persist("set", session, "A goal", max_turns=2, service=Goals)
-            elif self.random.random() < 0.75:
+            elif not aimed and self.random.random() < 0.75:
                 mode = self.random.choice(["queue", "queue", "steer", "inject"])
                 for _ in range(self.random.choice([1, 1, 2])):
                     given = await self.persist("prompt", session, key := f"{name}{number}", mode, key)
