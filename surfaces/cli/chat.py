@@ -20,6 +20,8 @@ from callboard.surfaces.client.dialing import is_served
 from callboard.surfaces.home import find_home
 from callboard.surfaces.protocol.daemon import Choices, Options
 from callboard.surfaces.protocol.sessions import List
+from callboard.surfaces.protocol.turns import Cancel
+from callboard.surfaces.protocol.work import GetWork
 from callboard.surfaces.terminal import guest
 from callboard.surfaces.terminal.chat import Chat
 from callboard.surfaces.terminal.commands import learn_commands, permission_of
@@ -27,6 +29,7 @@ from callboard.surfaces.terminal.composer import Composer, open_history
 from callboard.surfaces.terminal.conversation import Conversation
 from callboard.surfaces.terminal.paint import plain
 from callboard.surfaces.terminal.screen import Screen
+from callboard.surfaces.terminal.work import listed, under_way
 
 LAST_WORDS_S, CANCEL_S = 2, 5
 
@@ -74,7 +77,7 @@ async def _run(args: argparse.Namespace, attached: bool) -> int:
                 keys.cancel_scope.cancel()
         finally:
             with trio.move_on_after(CANCEL_S, shield=True):
-                await _part(it, chat, attached)
+                await _part(it, chat)
             screen.flush()
         nursery.cancel_scope.cancel()
     return stop.status
@@ -86,7 +89,7 @@ async def _leave_on(stop: Stop, chat: Chat) -> None:
 
 
 def _fresh(choices: Choices) -> Settings:
-    """What a new session gets. A daemon on another machine does not have our folder."""
+    """What is shown until there is a session. A daemon on another machine does not have our folder."""
     afar = urlsplit(os.environ.get("CALLBOARD_URL", "")).hostname not in (None, "localhost", "127.0.0.1", "::1")
     try:
         cwd = choices.cwd if afar and choices.cwd else os.getcwd()
@@ -103,16 +106,17 @@ async def _begin(
     if args.preset and args.preset not in choices.presets:
         raise Refused("invalid", f"There is no preset {args.preset!r}. There are: {', '.join(choices.presets)}.")
     it = Conversation(client, screen, nursery, _fresh(choices), args.preset)
+    it.attached = attached
     it.doctor_options = [f"--profile={args.profile}"] * bool(args.profile) + [f"--patch={path}" for path in args.patch]
     await learn_commands(it)
-    where = "attached to the daemon" if attached else "no daemon, so leaving ends the turn"
+    where = "attached to the daemon" if attached else "no daemon, so leaving stops the work"
     screen.show(Text.assemble(("Callboard", "bold"), plain(f" in {it.fresh.cwd}")), False)
     screen.show(plain(f"/help for commands and keys · {where}", "dim"), False)
     if choices.problem:
         screen.note(choices.problem, "yellow")
     wanted = args.session or choices.token.session
     if args.latest:
-        if not (found := (await client.call(List(cwd=it.fresh.cwd))).sessions):
+        if not (found := await it.top_sessions(it.fresh.cwd)):
             raise Refused("not_found", f"There is no session in {it.fresh.cwd} to continue.")
         wanted = max(found, key=lambda summary: summary.updated).session
     if wanted:
@@ -120,8 +124,9 @@ async def _begin(
     return it
 
 
-async def _part(it: Conversation, chat: Chat, attached: bool) -> None:
-    screen, session, working = it.screen, it.existing() if it.transcript else None, it.working
+async def _part(it: Conversation, chat: Chat) -> None:
+    screen, session = it.screen, it.existing() if it.transcript else None
+    turn, going, scheduled = it.working, it.under_way, bool(it.work.schedules)
     it.close()
     screen.composer.remember(screen.composer.text)
     for line in chat.unsent:
@@ -129,20 +134,26 @@ async def _part(it: Conversation, chat: Chat, attached: bool) -> None:
     if not it.client.link.trouble:
         with contextlib.suppress(Refused):
             busy = (await it.client.call(List(1000, at_work=True))).sessions
-            working = any(summary.session == session for summary in busy)
-            for summary in () if attached else busy:
+            going = []
+            if session and any(summary.session == session and summary.status != "idle" for summary in busy):
+                going = under_way(await it.client.call(GetWork(session)), turn) or ["the turn"]
+            for summary in () if it.attached else sorted(busy, key=lambda summary: summary.depth):
                 if summary.session in it.visited:
                     await _cancel(it, summary.session)
+    if scheduled and not it.attached:
+        screen.note("Its schedules fire only while `callboard serve` runs.", "yellow")
     if session:
-        going = "The turn goes on in the daemon. " * (attached and working)
-        screen.note(f"{going}To come back:")
+        goes_on = f"{listed(going, 'goes', 'go')} on in the daemon. " if it.attached and going else ""
+        screen.note(f"{goes_on}To come back:")
         screen.show(plain(f"  callboard chat --session {shlex.quote(session)}"), False)
 
 
 async def _cancel(it: Conversation, session: str) -> None:
     with contextlib.suppress(Refused):  # it is another process's
-        hit = await it.client.cancel(session)
-        if hit.turn is not None:
-            it.screen.note("The turn was cancelled.", "yellow")
+        work = await it.client.call(GetWork(session))
+        hit = await it.client.call(Cancel(session, jobs=True))
+        if stopped := under_way(work, hit.turn is not None):
+            again = " To go on with the goal: /goal resume" * ("the goal" in stopped)
+            it.screen.note(f"{listed(stopped, 'was', 'were')} stopped.{again}", "yellow")
         for taken in hit.withdrawn:
             it.screen.note(f"Taken back: {taken.text}")

@@ -3,16 +3,20 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from callboard.storage.codec import dumps
 from callboard.storage.events import ToolCall, ToolResult
+from callboard.surfaces.following import PLAN, QUESTION
+from callboard.surfaces.progress import subject
 from callboard.surfaces.terminal.paint import clipped, diff, indented, marked, one_line, plain, uncoloured
 
 OUTPUT_LINES, DIFF_LINES, LIVE_LINES = 10, 120, 5
+TOLD_OTHERWISE = (QUESTION, PLAN, "goal_report")
+"""Unless these fail, other events have said all that there is."""
 
 
 def _subject(call: ToolCall) -> str:
-    given = (call.arguments.get(name) for name in ("command", "file_path", "pattern", "job"))
-    return str(next(filter(None, given), None) or (dumps(call.arguments).decode() if call.arguments else ""))
+    if not call.arguments or call.name in (PLAN, "todo_write"):
+        return ""
+    return str(call.arguments.get("job") or call.arguments.get("child") or subject(call.arguments))
 
 
 def running(call: ToolCall, output: str) -> RenderableType:

@@ -13,11 +13,13 @@ from rich.text import Text
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 from callboard.surfaces.protocol import Request
+from callboard.surfaces.terminal import work_commands  # noqa: F401 (it adds its commands)
 from callboard.surfaces.terminal.commands import perform
 from callboard.surfaces.terminal.composer import COMMAND
 from callboard.surfaces.terminal.conversation import Conversation
 from callboard.surfaces.terminal.paint import marked, one_line, plain
 from callboard.surfaces.terminal.questions import Question
+from callboard.surfaces.terminal.work import listed
 
 _SPINNER, _SPIN_S = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏", 0.12
 _WAITING = {"queue": "queued", "steer": "steer", "inject": "context"}
@@ -66,15 +68,27 @@ class Chat:
         while True:
             trouble = self._link.trouble
             await trio.sleep(_SPIN_S)
-            if trouble is not self._link.trouble or self._lines or (self._it.working and not self.question):
+            if trouble is not self._link.trouble or self._lines or (self._it.busy and not self.question):
                 self._screen.refresh()
 
     # Keys
 
     def submit(self, line: str, under: Question[Any] | None) -> None:
         command = COMMAND.fullmatch(line)
-        if under and not command and (answer := under.read(line)) is not None:
-            return self._answer(under, line, answer)
+        try:
+            if under and not command and (answer := under.read(line)) is not None:
+                return self._answer(under, line, answer)
+        except Refused as refusal:
+            self._screen.note(refusal.message, "red")
+            self._composer.give_back(line)
+            self._composer.under = under
+            return None
+        if not command and not self._it.asking and (waiting := self.question):
+            keys = ", ".join(key for key, _ in waiting.choices if key.isalpha())
+            how = f" Answer with just one of {keys}, or with `n REASON`." * bool(keys)
+            self._screen.note(
+                f"That is no answer, so it goes to the model. “{waiting.title}” still waits.{how}", "yellow"
+            )
         self._composer.remember(line)
         if self._lines and line.rstrip() == "/quit":  # what is before it may be waiting for the daemon
             return self.leave()
@@ -102,7 +116,7 @@ class Chat:
             self._screen.note(f"{refusal.message} This was not taken: {line}", "red")
 
     def interrupt(self) -> bool:
-        busy = bool(self._lines or self._it.working or (self._it.transcript and self._it.transcript.queue))
+        busy = bool(self._lines or self._it.busy or (self._it.transcript and self._it.transcript.queue))
         behind = [self._lines.pop() for _ in range(len(self._lines) - 1)]
         self._composer.give_back(*filter(None, reversed(behind)))
         if self._it.errand:
@@ -121,13 +135,19 @@ class Chat:
     def question(self) -> Question[Any] | None:
         if self._it.asking:
             return self._it.asking[0]
+        return next(iter(self._unanswered), None)
+
+    @property
+    def _unanswered(self) -> list[Question[Any]]:
         waiting = self._it.transcript.questions.values() if self._it.transcript else ()
-        return next((it for it in waiting if it not in self._answered), None)
+        return [it for it in waiting if it not in self._answered]
 
     def above(self) -> Iterator[tuple[RenderableType, bool]]:
         transcript = self._it.transcript
         if transcript:
             yield from transcript.live()
+        if self._it.standing:
+            yield self._it.standing, True
         waiting = [(_WAITING[it.mode], it.text) for it in transcript.queue.values()] if transcript else []
         waiting += [("unsent", it) for it in self.unsent[0 if self._link.trouble and not self._it.errand else 1 :]]
         if len(waiting) > _SHOWN_WAITING:
@@ -141,7 +161,7 @@ class Chat:
 
     def below(self) -> RenderableType:
         transcript, settings = self._it.transcript, self._it.settings
-        facts = [settings.model or "no model", settings.permission]
+        facts = ["child"] * bool(self._it.parent) + [settings.model or "no model", settings.permission]
         if transcript and transcript.window:
             facts.append(f"context {transcript.tokens / transcript.window:.0%}")
         state, style = self._state()
@@ -157,9 +177,12 @@ class Chat:
         if question := self.question:
             if self._composer.text and self._composer.under is not question:
                 return "This draft is no answer: send it first, or put it aside with Ctrl-C", "yellow"
-            return "Answer, then Enter · Esc cancels", "yellow"
+            more = 0 if self._it.asking else len(self._unanswered) - 1
+            return f"Answer, then Enter{f' · {more} more to come' * bool(more)} · Esc cancels", "yellow"
         if self._it.errand:
             return f"{spinner} {self._it.errand[0]} · Esc cancels", "cyan"
         if self._it.transcript and (activity := self._it.transcript.activity):
             return f"{spinner} {activity} · {'Enter steers' if self._composer.text else 'Esc cancels'}", "cyan"
+        if self._it.busy:
+            return f"{spinner} {listed(self._it.under_way or ['the session'])} at work · Esc stops all", "cyan"
         return "", ""

@@ -22,6 +22,7 @@ from callboard.surfaces.terminal.composer import COMMAND, as_prompt, as_typed
 from callboard.surfaces.terminal.conversation import Conversation
 from callboard.surfaces.terminal.paint import indented, marked, plain
 from callboard.surfaces.terminal.questions import choice
+from callboard.surfaces.terminal.work import listed
 
 R = TypeVar("R")
 Run = Callable[[Conversation, str], Awaitable[None]]
@@ -36,7 +37,7 @@ COMMANDS: dict[str, Command] = {}
 KEYS = {
     "Enter": "Send. While a turn runs, this steers it.",
     "Alt-Enter, Ctrl-J": "A new line. So is Enter after a backslash.",
-    "Esc": "Cancel the turn. What was waiting comes back to the input.",
+    "Esc": "Cancel the turn, or else the children and the goal. What was waiting comes back to the input.",
     "Up, Down, Ctrl-R": "Go through the history, or search it.",
     "Ctrl-C": "Put the input aside in the history. Without any, cancel.",
     "Ctrl-D": "Leave.",
@@ -63,7 +64,11 @@ async def perform(chat: Conversation, line: str) -> None:
     if name not in await learn_commands(chat):
         raise Refused("not_found", f"There is no command /{name}: see /help. To send it as text, put a space first.")
     request = sessions.RunCommand(await chat.session(), line)
-    if text := (await _attend(chat, f"Running /{name}", request)).text:
+    before = await chat.fetch_work() if name in ("goal", "plan") else None
+    text = (await _attend(chat, f"Running /{name}", request)).text
+    after = await chat.fetch_work() if before else None
+    logged = before and after and (before.goal, before.plan) != (after.goal, after.plan)  # so the transcript says it
+    if text and not logged:
         chat.screen.show(indented(plain(text.rstrip())))
     return None
 
@@ -74,8 +79,8 @@ async def _attend(chat: Conversation, label: str, request: Request[R]) -> R:
         with chat.waiting(label):
             return await chat.client.call(request)
     except Refused as refusal:
-        if refusal.code == "dismissed" and chat.working:
-            chat.screen.note("That goes on. Esc again cancels it, with the turn.")
+        if refusal.code == "dismissed" and chat.busy:
+            chat.screen.note("That goes on. Esc again cancels it, with the session's other work.")
         elif refusal.code == "dismissed":
             await chat.cancel()
             chat.screen.note("Cancelled.", "yellow")
@@ -117,6 +122,8 @@ async def _status(chat: Conversation, _: str) -> None:
     if chat.transcript:
         spent = await chat.client.call(sessions.Snapshot(chat.existing()))
         facts["Session"], views = chat.existing(), {name: getattr(spent, name) for name in views}
+        if spent.children.total:
+            views["children"] = spent.children
         if fill := spent.context:
             facts["Context"] = f"{fill.tokens:,} of {fill.window:,} tokens ({fill.tokens / fill.window:.0%})"
         if not spent.capability.healthy:
@@ -127,6 +134,8 @@ async def _status(chat: Conversation, _: str) -> None:
         table.add_column(head, justify="right", overflow="fold")
     for name, usage in views.items():
         hits = f"{usage.cache_read / given:.0%}" if (given := usage.total - usage.output) else "-"
+        if name == "children":  # no part of the sum above it
+            table.add_row()
         table.add_row(name, *(f"{count:,}" for count in attrs.astuple(usage)), hits)
     chat.screen.show(indented(Group(_pairs(facts), "", table)))
 
@@ -199,7 +208,7 @@ async def _model(chat: Conversation, name: str) -> None:
         raise Refused("invalid", f"A model is named as provider/model, not {name!r}.")
     else:
         chat.screen.note(f"The model is now {name}.")
-    chat.fresh = attrs.evolve(chat.fresh, model=name)
+    chat.fresh, chat.model = attrs.evolve(chat.fresh, model=name), name
 
 
 def permission_of(name: str) -> Permission:
@@ -217,19 +226,21 @@ async def _permission(chat: Conversation, name: str) -> None:
     if chat.transcript:
         await chat.client.call(sessions.Configure(chat.existing(), permission=permission))
     else:
-        chat.fresh = attrs.evolve(chat.fresh, permission=permission)
+        chat.fresh, chat.permission = attrs.evolve(chat.fresh, permission=permission), permission
         chat.screen.note(f"The permission is now {permission}.")
 
 
-def _mention_work(chat: Conversation, left: str | None) -> None:
-    if left:
-        chat.screen.note(f"The turn in {left} goes on. To go back: /resume {left}", "yellow")
+def _left_behind(chat: Conversation) -> str | None:
+    if not (parts := chat.under_way):
+        return None
+    return f"{listed(parts, 'goes', 'go')} on in {chat.existing()}. To go back: /resume {chat.existing()}"
 
 
 @command("new")
 async def _new(chat: Conversation, _: str) -> None:
     """Start another session."""
-    _mention_work(chat, chat.existing() if chat.working else None)
+    if left := _left_behind(chat):
+        chat.screen.note(left, "yellow")
     chat.close()
     chat.screen.note("A new session.")
 
@@ -237,18 +248,18 @@ async def _new(chat: Conversation, _: str) -> None:
 @command("fork")
 async def _fork(chat: Conversation, _: str) -> None:
     """Go on in a copy of this session."""
-    parent, working = chat.existing(), chat.working
+    parent, left = chat.existing(), _left_behind(chat)
     await chat.open((await chat.client.call(sessions.Fork(parent))).session, replay=False)
     chat.screen.note(f"This is now {chat.existing()}, a fork of {parent}.")
-    _mention_work(chat, parent if working else None)
+    if left:
+        chat.screen.note(left, "yellow")
 
 
 @command("resume", "[ID]")
 async def _resume(chat: Conversation, wanted: str) -> None:
     """Go on with another session."""
-    left = chat.existing() if chat.working else None
     if not wanted:
-        found = (await chat.client.call(sessions.List(200))).sessions
+        found = await chat.top_sessions()
         others = [it for it in found if not chat.transcript or it.session != chat.existing()]
         if not others:
             return chat.screen.note("There is no other session.")
@@ -258,8 +269,11 @@ async def _resume(chat: Conversation, wanted: str) -> None:
             remarks = f" ({it.status})" * (it.status != "idle") + f" in {it.cwd}" * (it.cwd != chat.fresh.cwd)
             options.append((it.session, f"{it.session[:8]} · {when} · {it.title[:60] or 'Untitled'}{remarks}"))
         wanted = await chat.ask(choice("Which session?", options, "the start of any id"))
+    before, left = chat.transcript, _left_behind(chat)
     await chat.open(wanted)
-    return _mention_work(chat, left if left != chat.existing() else None)
+    if left and before and before.session != chat.existing():
+        chat.screen.note(left, "yellow")
+    return None
 
 
 @command("doctor")

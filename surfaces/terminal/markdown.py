@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from markdown_it import MarkdownIt
 from rich import markdown
-from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.syntax import Syntax
 from rich.table import Table
@@ -164,3 +164,12 @@ class Stream:
             return indented(_code(inert(code) + "\n" * (not lines[-1]), self._language), margin + 2)
         text = inert("\n".join(lines))
         return indented(_Prose(textwrap.dedent(text)), margin) if margin else _Prose(text)
+
+
+def whole(text: str) -> RenderableType:
+    """Markdown that has all arrived."""
+    parts: list[RenderableType] = []
+    stream = Stream(lambda shown, gap: parts.extend(["", shown] if gap and parts else [shown]))
+    stream.feed(text)
+    stream.close()
+    return Group(*parts)

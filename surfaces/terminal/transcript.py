@@ -4,18 +4,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import attrs
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 
 from callboard.storage import events as e
+from callboard.storage.work import Goal, Plan
+from callboard.surfaces.following import QUESTION
+from callboard.surfaces.progress import standing
 from callboard.surfaces.protocol import Request
 from callboard.surfaces.protocol.sessions import Overview
 from callboard.surfaces.terminal import cards
 from callboard.surfaces.terminal.markdown import Show, Stream
-from callboard.surfaces.terminal.paint import clipped, marked, plain
-from callboard.surfaces.terminal.questions import Question, approval
+from callboard.surfaces.terminal.paint import clipped, indented, marked, plain
+from callboard.surfaces.terminal.questions import Question, approval, verdict
 
 _KEPT = 2000
 """Characters of live output and reasoning, of which only the end is shown."""
+_SOURCES = {"parent": "From the parent: ", "schedule": "Scheduled: ", "user": ""}
+"""The origins of prompts. Messages of any other are context for the model."""
+_ERRANDS = ("subagent-", "goal-")
 _ENDINGS = {
     "cancelled": "Cancelled.",
     "rejected": "The prompt was rejected.",
@@ -32,7 +38,9 @@ class Transcript:
         """What the turn is doing, if there is one."""
         self.queue: dict[str, e.Input] = {}
         self.questions: dict[str, Question[Request[Any]]] = {}
-        """Those that wait for a person, by the call that asks. The answer is a request to send."""
+        """Those that wait for a person, by approval. The answer is a request to send."""
+        self.errands: dict[str, e.JobStart] = {}
+        """Those that were seen to start, and have not ended."""
         self.tokens = self.window = 0
         self._stream = Stream(show)
         self._said: list[str] = []
@@ -65,7 +73,7 @@ class Transcript:
                 yield cards.running(self._calls[call], output), True
 
     def apply(self, event: e.Event) -> None:
-        for part in (self._reply, self._tools, self._inbox, self._turn, self._session):
+        for part in (self._reply, self._tools, self._inbox, self._turn, self._work, self._session):
             part(event)
 
     def _note(self, text: str, style: str = "yellow") -> None:
@@ -97,22 +105,28 @@ class Transcript:
     def _tools(self, event: e.Event) -> None:
         match event:
             case e.ApprovalAsked():
-                self._asked[event.call], self.questions[event.call] = event, approval(self.session, event)
-            case e.ApprovalAnswered():
-                for asked in (it for it in self._asked.values() if it.approval == event.approval):
-                    self.questions.pop(asked.call, None)
-                    verdict = ("Always allowed" if event.rule else "Allowed") if event.allow else "Denied"
-                    self._note(f"{verdict} {asked.name}{_by(event.by)}. {event.message}".strip())
+                self._asked[event.approval], self.questions[event.approval] = event, approval(self.session, event)
+            case e.ApprovalAnswered() if self.questions.pop(event.approval, None):
+                asked = self._asked.pop(event.approval) if event.session else self._asked[event.approval]
+                mark = ":" if asked.name == QUESTION and event.message else "."
+                self._note(f"{verdict(asked, event)}{_by(event.by)}{mark} {event.message}".strip())
             case e.ToolStart():
                 self._output[event.call], self.activity = "", "Running"
             case e.ToolOutput():
                 self._output[event.call] = (self._output.get(event.call, "") + event.text)[-_KEPT:]
             case e.ToolHeld() | e.ToolResult():
-                self.questions.pop(event.call, None)
+                own = [it for it in self._asked.values() if it.call == event.call and not it.session]
+                for it in own:
+                    self.questions.pop(it.approval, None)
                 self._output.pop(event.call, None)
                 if isinstance(event, e.ToolResult):
-                    preview = self._asked.pop(event.call).preview if event.call in self._asked else None
-                    self._show(cards.finished(self._calls.pop(event.call, None), event, preview), True)
+                    previews, call = (
+                        [self._asked.pop(it.approval).preview for it in own],
+                        self._calls.pop(event.call, None),
+                    )
+                    told = event.status == "ok" or (own and event.status == "denied")
+                    if not (call and call.name in cards.TOLD_OTHERWISE and told):
+                        self._show(cards.finished(call, event, previews[-1] if previews else None), True)
 
     def _inbox(self, event: e.Event) -> None:
         match event:
@@ -126,11 +140,20 @@ class Transcript:
                     self._note(f"Taken back{_by(event.by)}: {clipped(taken.text, 10)}", "dim")
             case e.StepStart():
                 self.queue = {name: it for name, it in self.queue.items() if name not in event.inputs}
-            case e.UserMessage(origin="user"):
+            case e.UserMessage() if event.origin in _SOURCES:
                 images = f" [{len(event.images)} image{'s' * (len(event.images) > 1)}]" * bool(event.images)
-                self._show(marked("›", plain(clipped(event.text, 40, None) + images, "bold"), "bold cyan"), True)
+                self._prompt(_SOURCES[event.origin], event.text, images)
+            case e.UserMessage(origin="subagent"):
+                head, _, answer = event.text.partition("\n")
+                said = [indented(plain(clipped(answer, cards.OUTPUT_LINES), "dim"))] * bool(answer.strip())
+                self._show(Group(marked("●", plain(head, "bold"), "magenta"), *said), True)
             case e.Forked() | e.Imported():
-                self.queue = {}
+                self.queue, self.errands = {}, {}
+                self.questions = {name: it for name, it in self.questions.items() if not self._asked[name].session}
+
+    def _prompt(self, source: str, text: str, after: str = "") -> None:
+        words = plain("") + plain(source, "magenta") + plain(clipped(text, 40, None) + after, "bold")
+        self._show(marked("›", words, "bold cyan"), True)
 
     def _turn(self, event: e.Event) -> None:
         match event:
@@ -146,11 +169,35 @@ class Transcript:
                 self._note("The turn was resumed after a restart.")
             case e.TurnEnd():
                 self._end_reply()
-                self.activity, self._output, self.questions = None, {}, {}
+                self.activity, self._output = None, {}
+                self.questions = {name: it for name, it in self.questions.items() if self._asked[name].session}
                 if event.reason != "completed":
                     ending = _ENDINGS.get(event.reason, "The turn failed.")
                     why = f" {event.error.message}" if event.error else ""
                     self._note(ending + why, "yellow" if event.reason == "cancelled" else "red")
+
+    def _work(self, event: e.Event) -> None:
+        match event:
+            case e.JobStart() if event.kind:
+                self.errands[event.job] = event
+            case e.JobEnd() if event.job in self.errands or event.job.startswith(_ERRANDS):
+                start = self.errands.pop(event.job, None)
+                if event.status == "cancelled" and event.job.startswith("subagent-") and not event.call:
+                    self._note(f"The child “{start.title}” was stopped." if start else "A child was stopped.")
+            case e.JobEnd():
+                self._note(f"{event.job} has ended: {event.status}.", "dim")
+            case Goal(text=""):
+                self._note("The goal was cleared.", "dim")
+            case Goal(status="active", turns=0):
+                self._prompt("Goal: ", event.text)
+            case Goal(status="active") if event.turns > 1:
+                self._note(f"Turn {event.turns} of {event.max_turns} toward the goal.", "dim")
+            case Goal(status="done"):
+                self._note(f"{standing(event)} {event.note}", "green")
+            case Goal() if event.status != "active":
+                self._note(" ".join(filter(None, (standing(event), event.note, "To go on: /goal resume"))))
+            case Plan() if not event.plan:
+                self._note(f"Plan mode is {'on' if event.planning else 'off'}.", "dim")
 
     def _session(self, event: e.Event) -> None:
         match event:
@@ -167,8 +214,6 @@ class Transcript:
                 self._note(f"The context was {'summarised' if event.summary else 'pruned'}.")
             case e.Forked():
                 self._note(f"Forked from {event.parent}.", "dim")
-            case e.JobEnd():
-                self._note(f"{event.job} has ended: {event.status}.", "dim")
             case e.Damaged():
                 self._note(f"An event ({event.was}) is damaged in the log.", "red")
 

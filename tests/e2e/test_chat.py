@@ -7,10 +7,12 @@ import threading
 
 import pytest
 
+from callboard.storage.events import ApprovalAsked
 from callboard.surfaces.terminal.markdown import Stream
 from callboard.surfaces.terminal.paint import Painter
+from callboard.surfaces.terminal.questions import approval
 from support.daemon import of
-from support.model_server import Say
+from support.model_script import Say, route
 from support.processes import eventually, marker, sleepers
 from support.terminal import ALT_ENTER, CTRL_C, CTRL_D, CTRL_J, CTRL_R, ENTER, ESC, UP, Terminal
 
@@ -135,7 +137,11 @@ def test_approvals_and_a_second_client(home, server, chat):
     it.see("  echo two")
     it.type(ENTER)
     it.see("settled meanwhile")
-    it.enter("n too loud")
+    for count, line in enumerate(("no problem, go ahead", "yes please"), 2):
+        it.enter(line)
+        it.see(f"steer: {line}")
+        it.see("“Allow bash?” still waits", count)
+    it.enter("no, too loud")
     it.see("  echo three")
     it.type(CTRL_D)
     assert it.exited() == 0 and "The turn goes on in the daemon" in it.text
@@ -151,6 +157,113 @@ def test_approvals_and_a_second_client(home, server, chat):
     assert it.exited() == 128 + signal.SIGTERM and it.restored
     left.set()
     assert client.until(session, "turn/end")["reason"] == "completed"
+
+
+def child(prompt):
+    return "subagent", {"prompt": prompt, "background": True}
+
+
+def test_long_work(home, server, chat):
+    home.patch(ASK)
+    mark, evil = marker(), "\x1b]0;EVIL\x07"
+    todos = [{"content": "Survey", "status": "completed"}, {"content": f"Split {evil}", "status": "in_progress"}]
+    ask = "ask_user", {"question": f"Which way? {evil}", "options": ["Left", f"Right {evil}"]}
+    submit = Say(calls=[("plan_submit", {"plan": f"# Steps\n\n- **Split** it {evil}"})])
+    fan_out = [("todo_write", {"todos": todos}), child(f"Echo {evil}"), child("Ask"), child("Sleep")]
+    server.script = route(
+        {
+            "Tidy": [Say(calls=[ask]), submit, submit, Say(calls=fan_out), Say("Delegated.")],
+            "Echo": [Say(calls=[bash("echo hi")]), Say("Echoed.")],
+            "Ask": [Say(calls=[bash("echo ho")]), Say("Echoed.")],
+            "Sleep": [Say(calls=[bash(f"sleep {mark}")])],
+            "Your goal": [Say(calls=[child("Sleep on")]), Say("Pursuing.")],
+            "Wake": [Say("Awake.")],
+            "": [Say("Heard.")],
+        }
+    )
+    client = home.serve()
+    it = chat("/plan Tidy up", rows=40)
+    it.see("Your answer?")
+    it.see("Plan mode: nothing is changed")
+    it.paste("x" * 10_001)
+    it.type(ENTER)
+    it.see("at most 10,000 characters")
+    it.type(CTRL_C)
+    it.enter("1")
+    it.see("Approve the plan?")
+    assert server.requests[1].results == ["The user answered: Left"] and "• Split it" in it.text
+    it.enter("n shorter")
+    it.see("• Split it", 2)
+    assert "shorter" in server.requests[2].results[-1]
+    it.enter("y")
+
+    it.see("Delegated.")
+    (session,) = (found["session"] for found in client.call("session/list")["sessions"] if not found["depth"])
+    it.until(lambda: of(client.read(session), "turn/end"))
+    for seen in ("1 more to come", "3 children at work", "To do: 1 of 2 done", "◐ Split"):
+        it.see(seen)
+    it.enter("y")
+    it.see("bash needs approval", 2)
+    it.enter("y")
+    it.see("  Echoed.", 2)
+    it.until(lambda: "1 child at work · Esc stops all" in it.status and sleepers(mark))
+    it.enter("/child")
+    it.see("Open which child?")
+    it.enter("1")
+    it.see("› From the parent: Sleep")
+    it.enter("/parent")
+    it.see("› Tidy up", 2)
+    it.enter("/stop")
+    it.see("Stop which child?")
+    it.enter("1")
+    it.see("did not finish: cancelled")
+    it.idle()
+    assert not sleepers(mark)
+
+    it.enter("/schedule in 1s Wake up")
+    it.enter('/schedule cron "30 9 * * 1-5" tz=Europe/Berlin Report')
+    it.see("› Scheduled: Wake up")
+    it.see("Awake.")
+    it.enter("/goal Finish it")
+    it.see("Goal, turn 1 of 50: Finish it")
+    it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
+    it.enter("/work")
+    it.enter("/status")
+    it.see("  children ")
+    assert it.text.count("· idle ·") >= 3 and "☑ Survey" in it.text and "1-5 in Europe/Berlin" in it.text
+    it.type(CTRL_D)
+    assert it.exited() == 0 and "The goal and 1 child go on in the daemon." in it.text
+    assert b"\x1b]" not in it.raw and "has ended" not in it.text and "You are in plan mode" not in it.text
+
+    it = chat("--continue")
+    it.until(lambda: "The goal and 1 child at work" in it.status)
+    assert "Which way? \\x1b]0;EVIL\\x07 Answered: Left" in it.text
+    it.type(ESC)
+    it.see("Goal, paused: Finish it")
+    it.idle()
+    assert not sleepers(mark) and "The child “Sleep on” was stopped." in it.text
+    (left,) = client.call("work/get", session=session)["schedules"]
+    it.enter(f"/schedule delete {left['schedule'][:4]}")
+    it.until(lambda: "is deleted" in it.text and "Due " not in it.text)
+    it.enter("/resume")
+    it.see("There is no other session.")
+    client.call("session/delete", session=session)
+    it.see("This session has been deleted.")
+    assert "Goal, paused" not in it.text
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        *[(line, (True, "")) for line in ("y", "Yes.")],
+        *[(line, (False, "")) for line in ("n", "No", "no.")],
+        *[(line, (False, "too loud")) for line in ("n too loud", "no, too loud", "No: too loud", "n,too loud")],
+        *[(line, None) for line in ("no problem, go ahead", "yes please", "now what", "n.b. this", "a")],
+    ],
+)
+def test_what_answers_an_approval(line, expected):
+    answer = approval("session", ApprovalAsked("approval", "call", "bash", {}, "", "ls")).read(line)
+    assert (answer and (answer.allow, answer.message)) == expected
 
 
 def test_coming_in_mid_reply_and_going_on_from_a_restored_log(home, server, chat, tmp_path):
@@ -240,8 +353,21 @@ def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
     do("/resume", "Which session?")
     do(first[:8], "Reply 2.")
     do("/doctor", "Configuration:")
+
+    mark = marker()
+    server.script = route(
+        {"Your goal": [Say(calls=[child("Sleep")]), Say("Left.")], "Sleep": [Say(calls=[bash(f"sleep {mark}")])]}
+    )
+    do("/new", "A new session.")
+    do("/schedule tomorrow Report", "one of these forms")
+    it.until(lambda: it.input == "› /schedule tomorrow Report")
+    it.type(CTRL_C)
+    do("/goal Rest", "Left.")
+    do("/schedule at 2099-05-04 09:30 Report", "due at 2099-05-04 09:30:00")
+    it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
     it.enter("/quit")
-    assert it.exited() == 0 and it.text.endswith(f"--session {first}")
+    assert it.exited() == 0 and "The goal and 1 child were stopped." in it.text and not sleepers(mark)
+    assert "schedules fire only while" in it.text and re.search(r"--session \w+$", it.text)
 
 
 def test_history_and_input_of_many_lines(home, server, chat):
