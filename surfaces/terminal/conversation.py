@@ -26,7 +26,7 @@ from callboard.surfaces.terminal.work import NO_WORK, at_work, brief, under_way
 T = TypeVar("T")
 RECENT = 300
 """About how many events are shown of a session that is opened."""
-LOOK_S, PAUSE_S = 0.5, 0.05
+LOOK_S, PAUSE_S = 0.3, 0.03
 """How often children at work are looked at, since most of what they do is not in this log; and the least gap."""
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import threading
+from datetime import date, timedelta
 
 import pytest
 
@@ -117,7 +118,8 @@ def test_approvals_and_a_second_client(home, server, chat):
     ]
     client = home.serve()
     session = client.create(home.workspace)
-    it = chat("--session", session[:6])
+    it, other = chat("--session", session[:6]), chat("--continue")
+    other.idle()
     it.idle()
     client.call("session/prompt", session=session, text="From elsewhere")
     it.see("› From elsewhere")
@@ -146,8 +148,10 @@ def test_approvals_and_a_second_client(home, server, chat):
     it.type(CTRL_D)
     assert it.exited() == 0 and "The turn goes on in the daemon" in it.text
 
-    it = chat("--continue")
-    it.see("Allow bash?")
+    it = other
+    it.see("  echo three")
+    it.enter(f"/resume {session}")
+    it.see("  echo three", 2)
     assert "› From elsewhere" in it.text and "steer: y" in it.text and "Denied bash. too loud" in it.text
     it.enter("y")
     it.see("Still going")
@@ -220,13 +224,14 @@ def test_long_work(home, server, chat):
     it.idle()
     assert not sleepers(mark)
 
-    it.enter("/schedule in 1s Wake up")
     it.enter('/schedule cron "30 9 * * 1-5" tz=Europe/Berlin Report')
+    client.call("schedule/create", session=session, prompt="Wake up", after_s=0.01)
     it.see("› Scheduled: Wake up")
     it.see("Awake.")
     it.enter("/goal Finish it")
     it.see("Goal, turn 1 of 50: Finish it")
     it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
+    other = chat("--continue")
     it.enter("/work")
     it.enter("/status")
     it.see("  children ")
@@ -235,7 +240,7 @@ def test_long_work(home, server, chat):
     assert it.exited() == 0 and "The goal and 1 child go on in the daemon." in it.text
     assert b"\x1b]" not in it.raw and "has ended" not in it.text and "You are in plan mode" not in it.text
 
-    it = chat("--continue")
+    it = other
     it.until(lambda: "The goal and 1 child at work" in it.status)
     assert "Which way? \\x1b]0;EVIL\\x07 Answered: Left" in it.text
     it.type(ESC)
@@ -364,6 +369,9 @@ def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
     it.type(CTRL_C)
     do("/goal Rest", "Left.")
     do("/schedule at 2099-05-04 09:30 Report", "due at 2099-05-04 09:30:00")
+    days = {f"due at {date.today() + timedelta(days)}" for days in (399, 400, 401)}
+    do("/schedule in 399d24h Report", "is due at")
+    assert any(day in it.text for day in days)
     it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
     it.enter("/quit")
     assert it.exited() == 0 and "The goal and 1 child were stopped." in it.text and not sleepers(mark)
@@ -408,7 +416,7 @@ def test_history_and_input_of_many_lines(home, server, chat):
     assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"] * 2
 
 
-def test_escape_sequences_stay_text(home, server, chat):
+def test_refusals_lose_nothing_and_escape_sequences_stay_text(home, server, chat):
     evil = "\x1b]0;EVIL\x07\x1b[?1049h\x9b6n\u202e\x01\x1b[5i\x02"
     home.patch(ASK)
     (home.workspace / "file").write_text(evil + "\n")
@@ -418,9 +426,20 @@ def test_escape_sequences_stay_text(home, server, chat):
         Say(chunks=list(said), reasoning=evil, calls=calls),
         Say(status=400, error_body={"error": {"message": evil}}),
     ]
+    piped = home.spawn("chat")
     client = home.serve()
+    assert b"callboard run" in piped.communicate(timeout=20)[1] and piped.returncode == 2
     client.call("session/rename", session=(session := client.create(home.workspace)), title=evil)
-    it = chat("--session", session, columns=200)
+    patched, missing = chat("--patch", "more.toml"), chat("--session", "nothing")
+    it = chat("Keep these words", env={"CALLBOARD_MODEL": "nobody/model"}, columns=200)
+    assert patched.exited() == 2 and "callboard serve" in patched.text
+    assert missing.exited() == 2 and "nothing" in missing.text and missing.restored
+    it.until(lambda: it.input == "› Keep these words")
+    assert re.search("· .*nobody", it.text) and only_session(client) == session
+
+    it.type(CTRL_C)
+    it.enter(f"/resume {session}")
+    it.see(f"  {session}")
     it.idle()
     client.call("session/prompt", session=session, text=evil)
     it.see("Allow bash?")
@@ -435,18 +454,6 @@ def test_escape_sequences_stay_text(home, server, chat):
     assert "[red]red[/red] <b>tag</b> link (http://127.0.0.1/x)" in it.text
     for raw in ("\x1b]", "\x07", "\x1b[?1049h", "\x9b", "\u202e", "\x1b[5i", "\x01"):
         assert raw.encode() not in it.raw
-
-
-def test_refusals_lose_nothing(home, chat):
-    done = home.run("chat")
-    assert done.returncode == 2 and "callboard run" in done.stderr
-    client = home.serve()
-    patched, missing = chat("--patch", "more.toml"), chat("--session", "nothing")
-    it = chat("Keep these words", env={"CALLBOARD_MODEL": "nobody/model"})
-    assert patched.exited() == 2 and "callboard serve" in patched.text
-    assert missing.exited() == 2 and "nothing" in missing.text and missing.restored
-    it.until(lambda: it.input == "› Keep these words")
-    assert re.search("· .*nobody", it.text) and not client.call("session/list")["sessions"]
 
 
 @pytest.mark.parametrize(

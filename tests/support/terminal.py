@@ -18,11 +18,15 @@ class _Screen(pyte.Screen):
     """It keeps the lines that scroll off its top."""
 
     def __init__(self, columns, rows):
-        self.scrollback = []
+        self.scrollback, self._rows = [], {}
         super().__init__(columns, rows)
 
     def row(self, y):
-        return "".join(self.buffer[y][x].data for x in range(self.columns)).rstrip()
+        if y in self.dirty or y not in self._rows:
+            self.dirty.discard(y)
+            cells = self.buffer[y]
+            self._rows[y] = "".join(cells[x].data for x in range(min(max(cells, default=0) + 1, self.columns))).rstrip()
+        return self._rows[y]
 
     def index(self):
         if self.cursor.y == self.lines - 1:
