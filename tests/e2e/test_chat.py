@@ -9,6 +9,7 @@ from datetime import date, timedelta
 import pytest
 
 from callboard.storage.events import ApprovalAsked
+from callboard.surfaces.terminal.composer import open_history
 from callboard.surfaces.terminal.markdown import Stream
 from callboard.surfaces.terminal.paint import Painter
 from callboard.surfaces.terminal.questions import approval
@@ -118,8 +119,7 @@ def test_approvals_and_a_second_client(home, server, chat):
     ]
     client = home.serve()
     session = client.create(home.workspace)
-    it, other = chat("--session", session[:6]), chat("--continue")
-    other.idle()
+    it = chat("--session", session[:6])
     it.idle()
     client.call("session/prompt", session=session, text="From elsewhere")
     it.see("› From elsewhere")
@@ -145,20 +145,15 @@ def test_approvals_and_a_second_client(home, server, chat):
         it.see("“Allow bash?” still waits", count)
     it.enter("no, too loud")
     it.see("  echo three")
-    it.type(CTRL_D)
-    assert it.exited() == 0 and "The turn goes on in the daemon" in it.text
-
-    it = other
-    it.see("  echo three")
     it.enter(f"/resume {session}")
     it.see("  echo three", 2)
-    assert "› From elsewhere" in it.text and "steer: y" in it.text and "Denied bash. too loud" in it.text
+    assert it.text.count("› From elsewhere") == it.text.count("Denied bash. too loud") == 2 and "steer: y" in it.text
     it.enter("y")
     it.see("Still going")
     assert [answer["allow"] for answer in of(client.read(session), "approval/answered")] == [True, False, True]
     assert "too loud" in server.requests[1].results[1]
     it.process.terminate()
-    assert it.exited() == 128 + signal.SIGTERM and it.restored
+    assert it.exited() == 128 + signal.SIGTERM and it.restored and "The turn goes on in the daemon" in it.text
     left.set()
     assert client.until(session, "turn/end")["reason"] == "completed"
 
@@ -380,8 +375,12 @@ def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
 
 def test_history_and_input_of_many_lines(home, server, chat):
     server.script = lambda seen: Say(f"Reply {len(server.requests)}.")
+    open_history(home.path).append_string("from last time")
     it = chat(env={"NO_COLOR": "1"})
     it.idle()
+    it.type(UP)
+    it.until(lambda: it.input == "› from last time")
+    it.type(CTRL_C)
     it.type(f"one{ALT_ENTER}two{CTRL_J}three\\{ENTER}")
     it.paste("four\r\tfive")
     it.see("five")
@@ -392,28 +391,24 @@ def test_history_and_input_of_many_lines(home, server, chat):
     it.idle()
     it.resize(30, 30)
     it.until(lambda: it.status.endswith("…"))
-    it.type(f"put aside{CTRL_C}{CTRL_C}")
-    it.see("Ctrl-C again leaves")
-    it.type(CTRL_C)
-    assert it.exited() == 0 and it.restored
+    it.type(f"put aside{CTRL_C}")
     codes = {code for found in re.findall(rb"\x1b\[([\d;]*)m", it.raw) for code in found.split(b";")}
     assert b"1" in codes and all(int(code or 0) < 30 for code in codes)
     assert (home.path / "chat-history").stat().st_mode & 0o777 == 0o600
 
     server.script = [Say("Going on", hold=threading.Event())]
-    it = chat()
-    it.idle()
     it.type(UP)
     it.until(lambda: it.input == "› put aside")
     it.type(f"{CTRL_C}{CTRL_R}thr")
-    it.see("› one")
+    it.see("› one", 2)
     it.type(ENTER + ENTER)
     it.see("Going on")
     assert server.requests[1].user_texts[-1] == sent
     it.close()
     assert it.process.wait(20) in (0, 128 + signal.SIGHUP)
     assert eventually(server.requests[1].hung_up.is_set)
-    assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"] * 2
+    assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"]
+    assert {sent, "put aside"} <= set(open_history(home.path).load_history_strings())
 
 
 def test_refusals_lose_nothing_and_escape_sequences_stay_text(home, server, chat):
@@ -450,6 +445,11 @@ def test_refusals_lose_nothing_and_escape_sequences_stay_text(home, server, chat
     it.type(CTRL_C)
     it.enter("y")
     it.see("The turn failed.")
+    it.idle()
+    it.type(CTRL_C)
+    it.see("Ctrl-C again leaves")
+    it.type(CTRL_C)
+    assert it.exited() == 0 and it.restored
     assert it.text.count("\\x1b]0;EVIL\\x07") >= 8
     assert "[red]red[/red] <b>tag</b> link (http://127.0.0.1/x)" in it.text
     for raw in ("\x1b]", "\x07", "\x1b[?1049h", "\x9b", "\u202e", "\x1b[5i", "\x01"):
