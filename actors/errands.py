@@ -27,7 +27,8 @@ async def run_errand(stage: Stage, job: JobStart) -> Report:
     while True:
         await stage.services.tree.settled()
         try:
-            if (errand := stage.services.tree[Errands].get(job.kind or "")) is None:
+            stage.errands.update(stage.services.tree[Errands])
+            if (errand := stage.errands.get(job.kind or "")) is None:
                 raise Refused("config", f"No running row does work of the kind {job.kind!r}.")
             result = await (errand.abandon if stop else errand.pursue)(stage.agent, job)
             break

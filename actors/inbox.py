@@ -1,7 +1,7 @@
 """What people may put in a session's inbox, and change there."""
 
 from callboard.actors.state import State, edited
-from callboard.storage.events import Input, InputEdit
+from callboard.storage.events import PROMPTERS, Input, InputEdit
 from callboard.storage.reader import Reader
 from callboard.supervisor.refusal import Refused
 
@@ -9,7 +9,7 @@ from callboard.supervisor.refusal import Refused
 def waiting(state: State, input: str) -> Input:
     """A person's input that can still be changed."""
     for it in state.inbox:
-        if it.input == input and it.origin == "user" and not (state.turn and input in state.turn.inputs):
+        if it.input == input and it.origin in PROMPTERS and not (state.turn and input in state.turn.inputs):
             return it
     raise Refused("not_found", f"No input {input!r} is waiting. It may have begun already.")
 
@@ -20,6 +20,6 @@ def queue(reader: Reader, key: int, last: int) -> tuple[Input, ...]:
     for event in (entry.event() for entry in reader.waiting(key, last)):
         if isinstance(event, InputEdit):
             inbox = edited(inbox, event)
-        elif isinstance(event, Input) and event.origin == "user":
+        elif isinstance(event, Input) and event.origin in PROMPTERS:
             inbox += (event,)
     return inbox

@@ -302,9 +302,9 @@ class Session:
                 raise Refused("not_found", f"This session has no call {cancel.call!r}.")
             return Cancelled(current.number if current and state.pending(cancel.call) else None)
         withdrawn, events = turn.withdraw(state, cancel.keep_queue, cancel.why.by)
-        stops = turn.stop(state, turn.hit_by_cancel(state, cancel.why, cancel.jobs), cancel.why.by)
+        stops = turn.stop(state, hit := turn.hit_by_cancel(state, cancel.why, cancel.jobs), cancel.why.by)
         journal.append(*([cancel.why] if current and not current.ending else []), *events, *stops)
-        return Cancelled(current.number if current else None, tuple(withdrawn))
+        return Cancelled(current.number if current else None, tuple(withdrawn), tuple(it.job for it in hit))
 
     async def _answer_and_let_go(self, pen: Pen) -> None:
         """Answer the cancels that have taken effect. With no work in hand, give up the session."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import attrs
 
 from callboard.actors.journal import Journal
-from callboard.actors.seams.agent import Agent, Prompt
+from callboard.actors.seams.agent import Agent, Errand, Prompt
 from callboard.actors.seams.models import Link, Models, Provider
 from callboard.actors.seams.tools import Tools
 from callboard.actors.seams.world import World
@@ -36,6 +36,8 @@ class Stage:
     services: Services
     agent: Agent
     journal: Journal
+    errands: dict[str, Errand] = attrs.Factory(dict)
+    """The last of each kind, which can still stop its work when its row has gone."""
     _links: dict[str, tuple[Provider, Link]] = attrs.Factory(dict)
 
     async def link(self, name: str, provider: Provider) -> Link:

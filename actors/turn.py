@@ -12,6 +12,7 @@ import attrs
 
 from callboard.actors.state import Pending, State, Step, Turn, apply
 from callboard.storage.events import (
+    PROMPTERS,
     ApprovalAnswered,
     AssistantMessage,
     Event,
@@ -214,9 +215,9 @@ def withdraw(state: State, keep_queue: bool, by: str | None = None) -> tuple[lis
     """
     own = state.turn.inputs if state.turn else ()
     taken = [it for it in state.inbox if it.mode != "inject" and (it.input in own or not keep_queue)]
-    kept = [attrs.evolve(it, mode="inject", key=None) for it in taken if it.origin != "user"]
+    kept = [attrs.evolve(it, mode="inject", key=None) for it in taken if it.origin not in PROMPTERS]
     events: list[Event] = [Withdrawal(tuple(it.input for it in taken), by), *kept] if taken else []
-    return [it for it in taken if it.origin == "user"], events
+    return [it for it in taken if it.origin in PROMPTERS], events
 
 
 def recover(state: State, owner_died: bool, now: float = 0) -> list[Event]:

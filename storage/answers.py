@@ -12,6 +12,8 @@ class Cancelled:
     """The turn that was hit, if any."""
     withdrawn: tuple[Input, ...] = ()
     """The inputs that were taken back."""
+    stopped: tuple[str, ...] = ()
+    """The jobs of the children and the goal that were stopped."""
 
 
 @attrs.frozen

@@ -16,6 +16,9 @@ Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Reason = Literal["completed", "cancelled", "rejected", "max-tokens", "budget", "interrupted", "error"]
 Recovery = Literal["again", "reconcile", "rejoin", "unknown"]
 
+PROMPTERS = ("user", "schedule")
+"""The origins of inputs that a person can see in the queue, change and take back."""
+
 
 class Event:
     """Events compare and print by their fields. That is written once here: attrs would compile it for each class."""

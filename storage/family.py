@@ -6,6 +6,7 @@ from callboard.storage import spending
 from callboard.storage.events import Usage
 from callboard.storage.reader import Reader
 from callboard.storage.rows import Summary
+from callboard.storage.work import Plan
 
 
 def children(reader: Reader, session: str) -> list[str]:
@@ -20,10 +21,11 @@ def ancestors(reader: Reader, child: Summary) -> Iterator[tuple[int, Summary]]:
         child = found[0][1]
 
 
+def plan(reader: Reader, session: Summary) -> Plan:
+    """That of its top session."""
+    return reader.standing([reader.key(session.session), *(key for key, _ in ancestors(reader, session))][-1], Plan)
+
+
 def used(reader: Reader, session: str) -> Usage:
     """By a session and all below it."""
-    return spending.views(spending.spent(reader, session))["combined"] + used_below(reader, session)
-
-
-def used_below(reader: Reader, session: str) -> Usage:
-    return sum((used(reader, child) for child in children(reader, session)), Usage())
+    return spending.views(spending.spent(reader, session))["combined"] + spending.by_children(reader, session)

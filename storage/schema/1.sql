@@ -53,6 +53,7 @@ CREATE INDEX landmarks ON events (session, type, seq, time)
         'approval/asked', 'approval/answered', 'schedule/list', 'goal/state', 'todo/list', 'plan/state');
 
 -- The usage in each session's own assistant/message events, by quarter of an hour, so by day in any time zone.
+-- That of its child/usage events has no model.
 CREATE TABLE spending (
     session        INTEGER NOT NULL,
     time           INTEGER NOT NULL,

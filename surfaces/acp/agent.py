@@ -111,9 +111,7 @@ class Agent:
         self._servers[session] = servers
         self._bring_servers(now.summary)
         fill = (await self._client.call(Snapshot(session))).context if now.head > 1 else None
-        thread = Thread(
-            self._client, self._stdio, now.summary, fill.window if fill else 0, lambda: self._tree[Log].is_ours(session)
-        )
+        thread = Thread(self._client, self._stdio, now.summary, fill.window if fill else 0, self._tree)
         if replay:
             await thread.replay(now.head)
         if session not in self._threads:
@@ -164,18 +162,20 @@ class Agent:
         thread, (text, images) = self._thread(params), content.prompt(field(params, "prompt", list))
         if self._servers.get(thread.summary.session):
             self._bring_servers(thread.summary)  # their row may have been reloaded
+        said_back: str | AsPrompt = AsPrompt(text)
         if (commands := self._tree[Commands]).find(text):
+            at_work = self._tree[Log].summary(thread.summary.session).status != "idle"
             try:
-                answer = await commands.perform(self._tree[Sessions], thread.summary.session, text)
+                said_back = await commands.perform(self._tree[Sessions], thread.summary.session, text)
             except Refused as refusal:
                 if refusal.code == "cancelled":
                     return {"stopReason": "cancelled"}
                 raise
-            if not isinstance(answer, AsPrompt):
-                thread.tell(said("agent_message_chunk", answer))
-                return {"stopReason": "end_turn"}
-            text = answer.text
-        ended = await thread.prompt(text, images)
+            if isinstance(said_back, str):
+                thread.tell(said("agent_message_chunk", f"{said_back}\n\n"))
+                if at_work or self._tree[Log].summary(thread.summary.session).status == "idle":
+                    return {"stopReason": "end_turn"}
+        ended = await (thread.prompt(said_back.text, images) if isinstance(said_back, AsPrompt) else thread.rest())
         if ended.reason not in _STOPS:
             raise Refused("failed", f"{ended.error.code}: {ended.error.message}" if ended.error else "The turn failed.")
         if ended.error:

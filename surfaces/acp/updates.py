@@ -121,6 +121,7 @@ class Updates:
         return {
             "toolCallId": call.call,
             "title": f"{call.name} {' '.join(subject(call.arguments).split())[:200]}",
+            "name": call.name,
             "kind": _KINDS.get(call.name, "other"),
             "rawInput": call.arguments,
             "locations": [{"path": os.path.join(self._cwd, path)}] if isinstance(path, str) else [],

@@ -17,7 +17,8 @@ from callboard.surfaces.following import PLAN, QUESTION, Following, spoken
 from callboard.surfaces.home import find_home
 from callboard.surfaces.progress import Progress, for_stdout, inert
 from callboard.surfaces.protocol import turns
-from callboard.surfaces.protocol.sessions import Get, List, Logged, Overview
+from callboard.surfaces.protocol.daemon import ListCommands
+from callboard.surfaces.protocol.sessions import Get, List, Logged, Overview, RunCommand
 
 
 def main(args: argparse.Namespace) -> int:
@@ -92,7 +93,14 @@ async def _is_idle(client: Client, session: str, after: int) -> bool:
 
 async def _send(client: Client, now: Overview, args: argparse.Namespace) -> int:
     session, progress = now.summary.session, _progress(sys.stderr)
-    sent = {"session": session, "input": (input := await client.prompt(session, args.text, args.mode, args.key))}
+    name, said = args.text.split()[0], None
+    if name.startswith("/") and name[1:] in (it.name for it in (await client.call(ListCommands())).commands):
+        said = await client.call(RunCommand(session, args.text))
+    if said and said.text is not None:
+        put_json([{"session": session, "text": said.text}]) if args.json else put(for_stdout(said.text))
+        return 0
+    input = (said and said.input) or await client.prompt(session, args.text, args.mode, args.key)
+    sent = {"session": session, "input": input}
     if not args.wait:
         put_json([sent]) if args.json else put(f"{session} {input}\n")
         return 0
@@ -117,6 +125,7 @@ async def _cancel(client: Client, now: Overview, args: argparse.Namespace) -> in
         put_json([hit])
     else:
         put("No turn was running.\n" if hit.turn is None else f"Turn {hit.turn} was cancelled.\n")
+        put("".join(f"Stopped: {it}\n" for it in hit.stopped))
         put("".join(f"Taken back: {inert(it.text)}\n" for it in hit.withdrawn))
     return 0
 

@@ -130,7 +130,7 @@ class Transcript:
 
     def _inbox(self, event: e.Event) -> None:
         match event:
-            case e.Input(origin="user"):
+            case e.Input() if event.origin in e.PROMPTERS:
                 self.queue[event.input] = event
             case e.InputEdit() if event.input in self.queue:
                 edited = {event.input: attrs.evolve(self.queue[event.input], text=event.text, mode=event.mode)}

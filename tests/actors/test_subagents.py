@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from callboard.actors.seams.work import Planner
-from callboard.storage import family
+from callboard.storage import spending
 from callboard.supervisor.refusal import Refused
 from support.model_script import USAGE, Say, route
 from support.processes import marker, sleepers
@@ -44,7 +44,7 @@ async def test_children_run_side_by_side_and_only_a_fork_knows_the_conversation(
         listed = [app.log.summary(it["details"]["child"]) for it in (fresh, forked)]
         assert [(it.parent, it.depth, it.title) for it in listed] == [(parent, 1, "Fresh"), (parent, 1, "Forked")]
         assert len(app.of(parent, "inbox/add")) == 1
-        assert family.used_below(app.log.reader, parent).total == 2 * STEP
+        assert spending.by_children(app.log.reader, parent).total == 2 * STEP
         assert sum(sum(it["usage"].values()) for it in app.of(parent, "child/usage")) == 2 * STEP
         await app.sessions.delete(parent)
         await soon(lambda: not app.log.sessions(9))
@@ -144,6 +144,41 @@ async def test_a_child_never_has_more_permission_than_its_parent_has_now(tmp_pat
         hold.set()
         await app.until(top, "turn/end")
         assert not list(app.workspace.iterdir())
+
+
+async def test_a_child_that_was_forked_in_plan_mode_is_free_when_its_parent_is(tmp_path, server):
+    lines = {"Top": [Say(calls=[child("Look", fork=True)]), Say("So.")], "Look": [Say("Seen.")]}
+    server.script = route(lines | {"Write": [bash("touch made"), Say("Done.")]})
+    async with running(tmp_path, server) as app:
+        await app.tree[Planner].set(top := await app.create(), True)
+        await app.turn(top, "Top")
+        await app.tree[Planner].set(top, False)
+        await app.turn(app.log.sessions(1)[0].session, "Write")
+        assert (app.workspace / "made").exists()
+
+
+async def test_a_child_that_is_cancelled_while_it_waits_has_not_answered_and_its_usage_outlasts_it(tmp_path, server):
+    lines = {"Top": [Say(calls=[child("Middle")]), Say("So.")], "Low": [Say("Hm.", hold=threading.Event())]}
+    server.script = route(lines | {"Middle": [Say(calls=[child("Low", background=True)]), Say("Waiting.")]})
+    async with running(tmp_path, server) as app:
+        await app.sessions.prompt(top := await app.create(), "Top")
+        await app.until(middle := (await app.until(top, "child/usage"))["child"], "turn/end")
+        assert (await app.sessions.cancel(middle)).stopped
+        result = await app.until(top, "tool/result")
+        assert result["status"] == "error" and "did not finish: cancelled" in result["text"]
+        await app.sessions.delete(middle)
+        assert spending.by_children(app.log.reader, top).total >= 2 * STEP
+
+
+async def test_a_cancel_stops_a_child_whose_row_has_been_disabled(tmp_path, server):
+    mark = marker()
+    server.script = route({"Top": [Say(calls=[child("Sleep")])], "Sleep": [bash(f"sleep {mark}")]})
+    async with running(tmp_path, server) as app:
+        await app.sessions.prompt(top := await app.create(), "Top")
+        await soon(lambda: sleepers(mark))
+        await app.tree.reconcile({name: it for name, it in app.tree.planned.items() if name != "subagents"})
+        await app.sessions.cancel(top)
+        assert not sleepers(mark)
 
 
 async def test_depth_and_number_are_limited_and_waiting_parents_starve_nobody(tmp_path, server):

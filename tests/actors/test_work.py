@@ -115,6 +115,16 @@ async def test_a_schedule_fires_once_for_each_occurrence_whatever_the_clock_does
         assert app.log.summary(session).due is None
 
 
+async def test_a_cancel_gives_back_a_schedules_prompt_that_was_waiting(tmp_path, server):
+    server.script = [Say("Hm.", hold=threading.Event())]
+    async with running(tmp_path, server) as app:
+        await app.sessions.prompt(session := await app.create(), "Go.")
+        await app.until(session, "assistant/chunk")
+        await app.tree[Schedules].create(session, "Later", after_s=0)
+        await app.until(session, "inbox/add", 2)
+        assert [it.text for it in (await app.sessions.cancel(session)).withdrawn] == ["Later"]
+
+
 @pytest.mark.parametrize(("day", "hours"), [("2031-03-29", [2, 3, 2]), ("2031-10-25", [2, 2, 2])])
 def test_a_daily_time_comes_once_on_the_days_when_the_clocks_change(day, hours):
     zone = zoneinfo.ZoneInfo("Europe/Berlin")

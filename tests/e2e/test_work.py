@@ -67,19 +67,35 @@ def test_a_schedule_from_any_process_wakes_its_session_in_the_daemon(home, serve
     assert client.call("work/get", session=session)["schedules"] == []
 
 
-def test_a_second_callboard_is_a_child_that_asks_survives_a_kill_and_is_cancelled(home, server):
-    mark, hold = marker(), threading.Event()
+def add_a_second_callboard(home, server):
     variables = {name: f"${{{name}}}" for name in server.env()} | {"CALLBOARD_HOME": str(home.path.with_name("second"))}
     env = ", ".join(f"{name} = {json.dumps(value)}" for name, value in variables.items())
-    home.patch(
-        f"[rows.outside-agents.config.second]\ncommand = {json.dumps([*home.command, 'acp'])}\nenv = {{ {env} }}"
-    )
+    command = json.dumps([*home.command, "acp"])
+    home.patch(f"[rows.outside-agents.config.second]\ncommand = {command}\nenv = {{ {env} }}")
+
+
+def test_a_budget_stops_an_outside_agent(home, server):
+    add_a_second_callboard(home, server)
+    home.patch("[rows.budgets.config]\nsession = { tokens = 400 }")
+    steps = [Say(calls=[("bash", {"command": f"sleep 0.05; echo {it}"})]) for it in range(40)]
+    server.script = route({"Go": [Say(calls=[("subagent", {"prompt": "Work", "agent": "second"})])], "Work": steps})
+    assert "SESSION_TOKENS" in home.run("run", "Go").stderr and 5 <= len(server.requests) < 15
+
+
+def test_a_second_callboard_is_a_child_that_asks_survives_a_kill_and_is_cancelled(home, server):
+    mark, hold = marker(), threading.Event()
+    add_a_second_callboard(home, server)
+    ask = Say(calls=[("ask_user", {"question": "Which?", "options": ["Red", "Blue"]})])
     count = Say("Counting.", calls=[("bash", {"command": "echo ran >> effects", "escalate": "Please."})])
     server.script = route(
         {
             "Go": [Say(calls=[("subagent", {"prompt": "Count", "agent": "second"})]), Say("Done.")],
             "Count": [count, Say("And so", hold=hold)],
             "You were interrupted": [lambda seen: Say(f"I had made {len(seen.results)} call.")],
+            "Choose": [Say(calls=[("subagent", {"prompt": "Ask", "agent": "second"})]), Say("Done.")],
+            "Ask": [ask, Say(calls=[("subagent", {"prompt": "Echo", "background": True})]), Say("Waiting.")],
+            "Echo": [Say("Slowly.", calls=[("bash", {"command": "sleep 0.2"})]), Say("Echoed.")],
+            "Subagent": [lambda seen: Say(f"{seen.results[0]} {seen.user_texts[-1][-7:]}")],
             "Stall": [Say(calls=[("subagent", {"prompt": "Sleep", "agent": "second"})])],
             "Sleep": [
                 Say(calls=[("bash", {"command": "touch written"})]),
@@ -101,6 +117,12 @@ def test_a_second_callboard_is_a_child_that_asks_survives_a_kill_and_is_cancelle
         result["text"].endswith("answered:\nI had made 1 call.") and (home.workspace / "effects").read_text() == "ran\n"
     )
     assert sum(client.call("auxiliary/snapshot", session=session)["children"].values()) == 2 * sum(USAGE.values())
+    client.call("session/prompt", session=session, text="Choose")
+    asked = client.until(session, "approval/asked", 2)
+    assert (asked["name"], asked["arguments"]["options"]) == ("ask_user", ["Red", "Blue"])
+    client.call("approval/answer", session=session, approval=asked["approval"], allow=True, message="Green")
+    assert client.until(session, "tool/result", 2)["text"].endswith("The user answered: Green Echoed.")
+    client.until(session, "turn/end", 2)
     client.call("session/configure", session=session, permission="read-only")
     client.call("session/prompt", session=session, text="Stall")
     eventually(lambda: sleepers(mark))

@@ -23,11 +23,13 @@ from callboard.storage.events import (
     Imported,
     JobEnd,
     JobStart,
+    JobStop,
     Result,
     ToolResult,
     TurnEnd,
     TurnStart,
     Usage,
+    UsageReport,
 )
 from callboard.storage.follow import Cursor
 from callboard.storage.log import Log
@@ -37,12 +39,15 @@ from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 
 KIND = "subagent"
+OUTSIDE = "acp"
+"""The provider of the models that are outside agents."""
 TASK = "task"
 """The key of a child's first input."""
 LONGEST_ANSWER = 50_000
 LOOK_S = 5
 """How often to look at a child that says nothing, in case the process that had it has died."""
 _PROGRESS = {kind.type.encode() for kind in PROGRESS}
+_TEXT = _PROGRESS - {UsageReport.type.encode()}
 
 
 @attrs.define
@@ -93,14 +98,15 @@ class Attendance:
                     await self._tree[Sessions].open(child)
                     if self._count(agent, child) and (spent := await self._over_budget(agent)):
                         await self.abandon(agent, job)
-                        return Result(f"{name} was stopped before it had finished. {spent}", "error")
+                        answer = _answer(log, child, name)
+                        return answer if answer.status == "ok" else attrs.evolve(answer, text=f"{spent} {answer.text}")
                     self._relay(agent, job, child)
                     if (now := log.summary(child)).status == "idle" and sent == _sent(agent, job):
                         if not now.owner:
                             self._count(agent, child)
                             return _answer(log, child, name)
                         await self._tree[Sessions].attend(child, _kill_jobs)
-                    await _news(agent, job, sent, cursor)
+                    await _news(agent, job, sent, cursor, _TEXT if _is_outside(log, child) else _PROGRESS)
         except Refused as refusal:
             raise Refused(refusal.code, f"{name} could not go on. {refusal}") from None
 
@@ -129,7 +135,12 @@ class Attendance:
         return len(messages)
 
     def _count(self, agent: Agent, child: str) -> bool:
-        now, before = family.used(self._tree[Log].reader, child), agent.view(Children).used[child]
+        log = self._tree[Log]
+        now, before = family.used(log.reader, child), agent.view(Children).used[child]
+        if _is_outside(log, child) and (
+            last := log.reader.latest(log.reader.key(child), UsageReport, AssistantMessage)
+        ):
+            now += report.usage if isinstance(report := last.event(), UsageReport) else Usage()
         more = Usage(*(max(0, a - b) for a, b in zip(attrs.astuple(now), attrs.astuple(before), strict=True)))
         agent.add(*[ChildUsage(child, more)] * bool(more.total))
         return bool(more.total)
@@ -138,6 +149,7 @@ class Attendance:
         async def within(_: Agent) -> None:
             return None
 
+        await agent.record()
         problem = await self._tree[Hooks].waterfall(SPENT, agent, within)
         return problem.message if problem else None
 
@@ -154,11 +166,16 @@ class Attendance:
                 agent.add(attrs.evolve(it, call=f"{child}/{it.call}", reason=reason, session=child, job=job.job))
 
 
+def _is_outside(log: Log, child: str) -> bool:
+    """All its work is then one step, so what it uses has to be counted before that ends."""
+    return log.summary(child).model.startswith(f"{OUTSIDE}/")
+
+
 def _sent(agent: Agent, job: JobStart) -> int:
     return len(agent.view(Children).messages[job.job])
 
 
-async def _news(agent: Agent, job: JobStart, sent: int, cursor: Cursor) -> None:
+async def _news(agent: Agent, job: JobStart, sent: int, cursor: Cursor, dull: set[bytes]) -> None:
     """Wait until the parent has another message, or the child has done more than stream."""
 
     async def told() -> None:
@@ -168,7 +185,7 @@ async def _news(agent: Agent, job: JobStart, sent: int, cursor: Cursor) -> None:
     with trio.move_on_after(LOOK_S):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(told)
-            while all(entry.type in _PROGRESS for entry in await cursor.next()):
+            while all(entry.type in dull for entry in await cursor.next()):
                 pass
             nursery.cancel_scope.cancel()
 
@@ -192,6 +209,8 @@ def _answer(log: Log, child: str, name: str) -> Result:
         text = f"{text[:LONGEST_ANSWER]}\n[Cut here for length. session_read has the rest.]"
     if not (ended and isinstance(end := ended.event(), TurnEnd)):
         return Result(f"{name} was cancelled before it began.", "error")
+    if end.reason == "completed" and (stop := log.reader.latest(key, JobStop, TurnEnd)) and stop.seq > ended.seq:
+        end = attrs.evolve(end, reason="cancelled")  # while it waited for children of its own
     if end.reason == "completed":
         return Result(f"{name} answered:\n{text}")
     why = f" {end.error.message}" if end.error else ""

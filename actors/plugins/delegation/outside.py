@@ -8,6 +8,7 @@ import functools
 
 import attrs
 
+from callboard.actors.plugins.delegation.attendance import OUTSIDE
 from callboard.actors.plugins.delegation.subagents import title_of
 from callboard.actors.seams.agent import STREAM, Agent, Sessions, Stream
 from callboard.actors.seams.models import Failure, Link, Models, Provider, Reply
@@ -17,8 +18,6 @@ from callboard.storage.work import ChildMessage
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks, Next
 from callboard.supervisor.refusal import Refused
-
-PROVIDER = "acp"
 
 
 @attrs.frozen
@@ -35,7 +34,7 @@ class Outside:
 
 class _Agents(Provider):
     def choose(self, name: str) -> ModelChoice:
-        return ModelChoice(PROVIDER, name, context_window=10**9)  # it minds its own context
+        return ModelChoice(OUTSIDE, name, context_window=10**9)  # it minds its own context
 
     def connect(self) -> Link:
         raise Refused("config", "An outside agent can only be a subagent.")
@@ -47,16 +46,16 @@ async def outside(config: dict[str, Outside], tree: Tree, models: Models, hooks:
         return
 
     async def beget(name: str, parent: Agent, first: ChildMessage, permission: Permission) -> None:
-        settings = Settings(parent.state.settings.cwd, f"{PROVIDER}/{name}", permission)
+        settings = Settings(parent.state.settings.cwd, f"{OUTSIDE}/{name}", permission)
         await tree[Sessions].beget(parent.summary.session, first.child, settings, title_of(first.text))
 
-    models.add(PROVIDER, _Agents())
+    models.add(OUTSIDE, _Agents())
     for name, it in config.items():
         providers.add(name, (it.description or name, functools.partial(beget, name)))
 
     @hooks.on(STREAM)
     async def ask(stream: Stream, next: Next[Stream, Reply | Failure]) -> Reply | Failure:
-        if (model := stream.request.model).provider != PROVIDER:
+        if (model := stream.request.model).provider != OUTSIDE:
             return await next(stream)
         if model.name not in config:
             return Failure("NO_PROVIDER", f"There is no outside agent {model.name!r}.")

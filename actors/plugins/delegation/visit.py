@@ -1,6 +1,7 @@
 """One prompt to an outside agent. Its process lives for that long, and its session is resumed for the next."""
 
 import contextlib
+import re
 import secrets
 from pathlib import Path
 from typing import Any, ClassVar
@@ -42,6 +43,7 @@ STOP_S = 1
 """How long it gets to note a cancel before it is killed."""
 MODE_S = 0.2
 """How soon it is told that it has less permission."""
+_FENCE = re.compile(r"\A(`{3,})\w*\n(.*)\n\1\Z", re.DOTALL)
 AGAIN = "You were interrupted while working on what follows. Check what has been done already, and finish it.\n\n"
 
 
@@ -184,25 +186,32 @@ class Visit:
         return {}
 
     async def _permit(self, params: Json) -> Json:
-        log, session, call = self._tree[Log], self._agent.summary.session, _at(params, "toolCall")
-        answer: ApprovalAnswered | None = None
-        if self._listening and not self._tree[Tools].sealed(self._agent):
-            arguments, approval = _at(call, "rawInput"), secrets.token_hex(8)
-            shown = [_at(it, "content", "text") or dumps(it).decode() for it in _at(call, "content") or ()]
-            preview = "\n".join(map(str, shown)) or dumps(arguments).decode()
-            reason, arguments = (
-                f"Its outside agent asks: {_at(call, 'title')}",
-                arguments if isinstance(arguments, dict) else {},
-            )
-            await self._agent.record(
-                ApprovalAsked(approval, approval, "outside", arguments, reason, preview, session=session)
-            )
-            await self._agent.until(lambda state: all(it.approval != approval for it in state.relayed))
-            await self._agent.record()
-            answer = log.reader.answer(log.reader.key(session), approval)
-        wanted = "allow_once" if answer and answer.allow else "reject_once"
-        chosen = [_at(it, "optionId") for it in _at(params, "options") or () if _at(it, "kind") == wanted]
-        return {"outcome": {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}}
+        """Several ways to say yes make a question, of which a plain yes must not pick the first."""
+        call, options = _at(params, "toolCall"), _at(params, "options") or ()
+        yes = {str(_at(it, "name")): _at(it, "optionId") for it in options if _at(it, "kind") == "allow_once"}
+        no = [_at(it, "optionId") for it in options if _at(it, "kind") == "reject_once"]
+        arguments = given if isinstance(given := _at(call, "rawInput"), dict) else {}
+        shown = (_at(it, "content", "text") or dumps(it).decode() for it in _at(call, "content") or ())
+        preview = "\n".join(_FENCE.sub(r"\2", str(it)) for it in shown) or dumps(arguments).decode()
+        name, in_words = "outside", _at(call, "name") == "ask_user"
+        if in_words or len(yes) > 1:
+            name, arguments = "ask_user", arguments if in_words else {"question": preview, "options": list(yes)}
+        answer = None
+        if self._listening and (in_words or not self._tree[Tools].sealed(self._agent)):
+            answer = await self._ask(name, arguments, f"Its outside agent asks: {_at(call, 'title')}", preview)
+        if answer and answer.allow and yes and (in_words or len(yes) == 1 or answer.message in yes):
+            chosen = [yes.get(answer.message, list(yes.values())[-1])]
+        else:
+            chosen = no
+        outcome = {"outcome": "selected", "optionId": chosen[0]} if chosen else {"outcome": "cancelled"}
+        return {"outcome": outcome, "_meta": {"message": answer.message if answer else ""}}
+
+    async def _ask(self, name: str, arguments: Json, reason: str, preview: str) -> ApprovalAnswered | None:
+        reader, session, approval = self._tree[Log].reader, self._agent.summary.session, secrets.token_hex(8)
+        await self._agent.record(ApprovalAsked(approval, approval, name, arguments, reason, preview, session=session))
+        await self._agent.until(lambda state: all(it.approval != approval for it in state.relayed))
+        await self._agent.record()
+        return reader.answer(reader.key(session), approval)
 
 
 def _at(value: Any, *path: str) -> Any:

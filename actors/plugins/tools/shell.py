@@ -88,14 +88,14 @@ class Jobs:
                 self.titles = {job: title for job, title in self.titles.items() if job in self.ends}
 
 
-def _result(ended: Exit, timeout_s: float | None, confined: bool) -> Result:
+def _result(ended: Exit, timeout_s: float | None, may_escalate: bool) -> Result:
     lines = [ended.output.rstrip("\n") or "(no output)"]
     if ended.timed_out:
         lines.append(f"[Killed after {timeout_s:g} s. Raise timeout_s, or set background.]")
     elif ended.code:
         lines.append(f"[Exit code {ended.code}]")
     lines += [f"[{note}]" for note in ended.notes]
-    if confined and (ended.notes or _BLOCKED.search(ended.output[-4000:])):
+    if may_escalate and (ended.notes or _BLOCKED.search(ended.output[-4000:])):
         lines.append(f"[The sandbox may have blocked this. {HOW_TO_ASK}]")
     failed = ended.code or ended.timed_out or ended.notes
     return Result("\n".join(lines), "error" if failed else "ok", details={"exit_code": ended.code})
@@ -116,10 +116,10 @@ async def shell(tools: Tools, config: Config) -> None:
     async def bash(args: Bash, call: Call) -> Result:
         if args.timeout_s is not None and not 0 < args.timeout_s <= LONGEST_S:
             raise WorldError(f"timeout_s is in seconds, above 0 and at most {LONGEST_S}.")
-        confined = call.world.place.permission != "full-access"
+        may_escalate = call.world.place.permission != "full-access" and not tools.sealed(call.agent)
         if not args.background:
             timeout_s = args.timeout_s or config.timeout_s
-            return _result(await call.world.run(args.command, timeout_s, call.output, call.id), timeout_s, confined)
+            return _result(await call.world.run(args.command, timeout_s, call.output, call.id), timeout_s, may_escalate)
         jobs = call.agent.view(Jobs)
         job = f"job{jobs.started + 1}"
 
@@ -128,7 +128,9 @@ async def shell(tools: Tools, config: Config) -> None:
 
         async def work() -> Result:
             try:
-                return _result(await call.world.run(args.command, args.timeout_s, keep, job), args.timeout_s, confined)
+                return _result(
+                    await call.world.run(args.command, args.timeout_s, keep, job), args.timeout_s, may_escalate
+                )
             except WorldError as error:
                 return Result(str(error), "error")
 

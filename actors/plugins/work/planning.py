@@ -24,6 +24,7 @@ from callboard.storage.log import Log
 from callboard.storage.work import Plan
 from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks, Next
+from callboard.supervisor.refusal import Refused
 
 LONGEST = 50_000
 PLANNING = (
@@ -41,7 +42,7 @@ class Submit:
 
 
 def _recall(agent: Agent) -> str:
-    plan = agent.view(Standing).plan or Plan()
+    plan = (not agent.summary.depth and agent.view(Standing).plan) or Plan()
     return PLANNING if plan.planning else f"The plan that the user approved:\n{plan.plan}" * bool(plan.plan)
 
 
@@ -54,15 +55,17 @@ class Planning:
         return await self._tree[Sessions].attend(session, lambda agent: self.switch(agent, planning, by))
 
     async def switch(self, agent: Agent, planning: bool, by: str | None = None) -> Plan:
+        if agent.summary.depth:
+            raise Refused("invalid", "A child is in plan mode whenever its parent is.")
         if (plan := agent.view(Standing).plan or Plan()).planning != planning:
             news = agent.news(PLANNING if planning else "The user has ended plan mode.", "plan")
             await agent.record(plan := Plan(planning, by=by), news)
         return plan
 
     def seal(self, agent: Agent) -> str:
-        reader, own = self._log.reader, agent.view(Standing).plan
-        above = (reader.standing(key, Plan) for key, _ in family.ancestors(reader, agent.summary))
-        return _REFUSAL * any(it and it.planning for it in (own, *above))
+        """A child's is its top session's, whatever it was when the child was forked."""
+        plan = family.plan(self._log.reader, agent.summary) if agent.summary.depth else agent.view(Standing).plan
+        return _REFUSAL * bool(plan and plan.planning)
 
 
 @plugin

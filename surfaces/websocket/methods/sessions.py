@@ -8,7 +8,7 @@ from callboard.actors import inbox
 from callboard.actors.seams.agent import Sessions
 from callboard.actors.seams.auxiliary import Auxiliary, Clarifier, Compactor
 from callboard.actors.seams.commands import AsPrompt, Commands
-from callboard.storage import family, spending
+from callboard.storage import spending
 from callboard.storage.answers import Capability, Clarification, Compaction, Policy
 from callboard.storage.events import PERMISSIONS, AssistantMessage, Compacted, Input, ModelChoice, Settings, Title
 from callboard.storage.reader import Reader
@@ -162,7 +162,7 @@ async def snapshot(it: p.Snapshot, peer: Peer) -> p.Spending:
         capability = Capability(False, refusal.message)
     views = spending.views(spending.spent(reader, it.session))
     return p.Spending(
-        **views, children=family.used_below(reader, it.session), capability=capability, context=_fill(reader, key)
+        **views, children=spending.by_children(reader, it.session), capability=capability, context=_fill(reader, key)
     )
 
 

@@ -28,7 +28,7 @@ async def get(it: p.GetWork, peer: Peer) -> p.Work:
         reader.standing(key, ScheduleList).schedules,
         goal if (goal := reader.standing(key, Goal)).text else None,
         reader.standing(key, TodoList).todos,
-        reader.standing(key, Plan),
+        family.plan(reader, peer.log.summary(it.session)),
     )
 
 
