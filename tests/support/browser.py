@@ -74,9 +74,14 @@ class Console:
         page.goto(f"{self.url}/#/s/{session}")
         page.get_by_role("log").wait_for()
 
-    def close(self):
+    def close(self, but=None):
         for profile in self._profiles:
-            profile.close()
+            if not (but and but.context is profile):
+                profile.close()
+        self._profiles = [but.context] if but else []
+        for page in but.context.pages if but else ():
+            if page is not but:
+                page.close()
 
 
 def transcript(page):

@@ -1,6 +1,6 @@
 // The token is in an HttpOnly cookie for a secret path. The console only knows that path.
 
-import { kept } from "./store.js";
+import { kept, keptInTab } from "./store.js";
 
 export function socketPath() {
   const secret = kept.get("at");
@@ -27,9 +27,23 @@ export async function logIn(token) {
 }
 
 export async function logOut() {
-  await fetch(`${socketPath()}/logout`);
+  // Without its path the cookie opens nothing, so a daemon that is away need not keep anyone logged in.
+  await fetch(`${socketPath()}/logout`, { signal: AbortSignal.timeout(3000) }).catch(() => {});
   kept.set("at", null);
+  leave();
+}
+
+/** Loading the page again closes its socket, and leaves nothing in memory. */
+function leave() {
+  kept.clear("draft.");
+  keptInTab.clear();
   location.replace("/");
+}
+
+/** Leave when another tab logs out, even if this one was in the browser's history then, and heard nothing. */
+export function followLogout() {
+  if (!socketPath()) return keptInTab.clear();
+  for (const name of ["storage", "pageshow"]) addEventListener(name, () => socketPath() || leave());
 }
 
 /** A failed websocket does not say why. This tells a bad login from a daemon that is away. */

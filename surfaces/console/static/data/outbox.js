@@ -1,23 +1,36 @@
 // The person's words until the daemon has them: drafts, and prompts that are sent until they are answered.
 
 import { call, connection } from "./connection.js";
+import { socketPath } from "./login.js";
 import { report } from "./notices.js";
 import { kept, keptInTab, randomId, Store } from "./store.js";
 
 const LONGEST = 4_000_000;
 
+/** Each tab has its own. The browser keeps a list of them all, from which a new tab takes the latest. */
 class Drafts extends Store {
   #texts = new Map();
 
-  of(session) {
-    if (!this.#texts.has(session)) this.#texts.set(session, kept.get(`draft.${session}`, ""));
-    return this.#texts.get(session);
+  of(name) {
+    if (!this.#texts.has(name)) this.#texts.set(name, keptInTab.get(`draft.${name}`) ?? this.#all(name).at(-1) ?? "");
+    return this.#texts.get(name);
   }
 
-  write(session, text) {
-    this.#texts.set(session, text);
-    kept.set(`draft.${session}`, text || null);
+  write(name, text) {
+    const all = [...this.#all(name).filter((it) => it !== this.of(name) && it !== text), text].filter(Boolean);
+    this.#texts.set(name, text);
+    keptInTab.set(`draft.${name}`, text);
+    kept.set(`draft.${name}`, all.length ? all : null);
     this.set();
+  }
+
+  /** Drop a session's drafts, with those that are named `SESSION.something`. */
+  forget(session) {
+    for (const shelf of [kept, keptInTab]) shelf.clear(`draft.${session}`);
+  }
+
+  #all(name) {
+    return [kept.get(`draft.${name}`, [])].flat();
   }
 
   /** Put texts back, ahead of whatever has been typed since. */
@@ -32,7 +45,7 @@ class Outbox extends Store {
   constructor() {
     super();
     connection.on("open", () => this.prompts.forEach((it) => this.#deliver(it)));
-    addEventListener("beforeunload", (event) => this.prompts.length && event.preventDefault());
+    addEventListener("beforeunload", (event) => this.prompts.length && socketPath() && event.preventDefault());
   }
 
   send(session, text, mode = "queue") {

@@ -1,4 +1,4 @@
-// The input that waits for a step, folded from events.
+// What waits, folded from events: input for a step, and others' approvals for an answer.
 
 export function foldQueue(queue, { type, data }) {
   switch (type) {
@@ -18,5 +18,20 @@ export function foldQueue(queue, { type, data }) {
       return [];
     default:
       return queue;
+  }
+}
+
+/** The approvals of children and outside agents. They belong to no turn here, and outlast any. */
+export function foldRelayed(relayed, { type, data }) {
+  switch (type) {
+    case "approval/asked":
+      return data.session ? [...relayed.filter((it) => it.approval !== data.approval), data] : relayed;
+    case "approval/answered":
+      return relayed.filter((it) => it.approval !== data.approval);
+    case "session/fork":
+    case "session/import":
+      return [];
+    default:
+      return relayed;
   }
 }

@@ -2,7 +2,10 @@
 
 import { call, connection } from "./connection.js";
 import { reportUnlessOffline } from "./notices.js";
+import { drafts } from "./outbox.js";
 import { Store } from "./store.js";
+
+const ROWS_A_PAGE = 30;
 
 class Roster extends Store {
   sessions = new Map();
@@ -16,12 +19,19 @@ class Roster extends Store {
     super();
     connection.on("open", () => this.#load().catch(reportUnlessOffline));
     connection.on("list/changed", ({ sessions, deleted }) => {
-      for (const id of deleted) {
-        this.sessions.delete(id);
-        this.deleted.add(id);
-      }
+      for (const id of deleted) this.#drop(id);
       this.learn(sessions);
     });
+    connection.on("session/deleted", ({ session }) => {
+      this.#drop(session);
+      this.set();
+    });
+  }
+
+  #drop(id) {
+    this.sessions.delete(id);
+    this.deleted.add(id);
+    drafts.forget(id);
   }
 
   async #load() {
@@ -36,11 +46,14 @@ class Roster extends Store {
     this.set({ loaded: true });
   }
 
-  async more(before = this.next) {
+  /** Children take no row of their own, so a page that is full of them is not enough. */
+  async more(before = this.next, wanted = ROWS_A_PAGE) {
     const { archived } = this;
     const { sessions, next } = await call("session/list", { before, archived });
     if (archived === this.archived) this.next = next;
     this.learn(sessions);
+    const lacking = wanted - sessions.filter((it) => !it.depth).length;
+    if (next && lacking > 0 && archived === this.archived) await this.more(next, lacking);
   }
 
   showArchived(archived) {
@@ -56,15 +69,32 @@ class Roster extends Store {
     this.set();
   }
 
+  /** A child's wait is also its parent's, and is counted once. */
   get waiting() {
-    return [...this.sessions.values()].filter((it) => it.status === "waiting");
+    const waits = (it) => it?.status === "waiting";
+    return [...this.sessions.values()].filter((it) => waits(it) && !(it.depth && waits(this.sessions.get(it.parent))));
+  }
+
+  /** The children of each session, oldest first. */
+  families() {
+    const children = [...this.sessions.values()].filter((it) => it.depth && !it.archived);
+    return Map.groupBy(
+      children.sort((a, b) => a.created - b.created),
+      (it) => it.parent,
+    );
+  }
+
+  /** Whether it is listed by itself, and not just under its parent. */
+  #standsAlone(it) {
+    if (!it.depth || it.archived || !connection.can.seeAll) return true;
+    return it.status !== "idle" && !this.sessions.has(it.parent);
   }
 
   /** `[folder, sessions]`, newest first. They go by when they were made, so that rows keep still while they work. */
-  workspaces() {
-    const listed = [...this.sessions.values()].filter(
-      (it) => it.archived === this.archived || (!this.archived && it.status === "waiting"),
-    );
+  workspaces(withChildren = false) {
+    const listed = [...this.sessions.values()]
+      .filter((it) => it.archived === this.archived || (!this.archived && it.status === "waiting"))
+      .filter((it) => withChildren || this.#standsAlone(it));
     return [
       ...Map.groupBy(
         listed.sort((a, b) => b.created - a.created),

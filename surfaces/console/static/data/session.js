@@ -2,7 +2,7 @@
 
 import { call, connection } from "./connection.js";
 import { drafts, outbox } from "./outbox.js";
-import { foldQueue } from "./queue.js";
+import { foldQueue, foldRelayed } from "./queue.js";
 import { roster } from "./roster.js";
 import { go, linkTo } from "./route.js";
 import { Store } from "./store.js";
@@ -11,7 +11,9 @@ import { isBoundary, Transcript } from "./transcript.js";
 
 const PAGE = 400;
 const REDRAW_MS = 30;
-const SPENDS = new Set(["assistant/message", "context/compacted", "session/title", "turn/end"]);
+const SPENDS = new Set(["assistant/message", "child/usage", "context/compacted", "session/title", "turn/end"]);
+/** As `CHANGES` in the protocol. */
+const CHANGES_WORK = /^(child\/|job\/|schedule\/|goal\/|todo\/|plan\/|approval\/|session\/fork|session\/import)/;
 
 export class Session extends Store {
   loaded = false;
@@ -20,6 +22,10 @@ export class Session extends Store {
   transcript = new Transcript();
   timeline = new Timeline();
   queue = [];
+  /** The approvals that wait here on behalf of others. */
+  relayed = [];
+  /** The result of `work/get`. */
+  work = { children: [], schedules: [], goal: null, todos: [], plan: { planning: false, plan: "" } };
   /** The result of `auxiliary/snapshot`. */
   spending = null;
   #summary = null;
@@ -38,6 +44,7 @@ export class Session extends Store {
     const stops = [
       connection.on("open", () => this.#follow()),
       connection.on("session/events", ({ session, events }) => session === this.id && this.#take(events)),
+      connection.on("list/changed", (changed) => this.#touchesChildren(changed) && this.#refreshWork()),
     ];
     if (connection.status === "open") this.#follow();
     return () => {
@@ -54,6 +61,16 @@ export class Session extends Store {
 
   get summary() {
     return (this.#summary = roster.sessions.get(this.id) ?? this.#summary);
+  }
+
+  /** With no turn open, its children or its goal can still be at work. */
+  get busy() {
+    return Boolean(this.transcript.turn) || ["running", "waiting"].includes(this.summary.status);
+  }
+
+  /** Every approval and question that waits for an answer here. */
+  get asking() {
+    return [...this.transcript.approvals.values(), ...this.relayed];
   }
 
   /** Whether the first event is held. */
@@ -77,6 +94,16 @@ export class Session extends Store {
   async refreshSpending() {
     // The figures are an extra: a daemon without the auxiliary service has none.
     this.set({ spending: await this.call("auxiliary/snapshot").catch(() => this.spending) });
+  }
+
+  #touchesChildren({ sessions, deleted }) {
+    const family = new Set([this.id, ...this.work.children.map((it) => it.summary.session)]);
+    return sessions.some((it) => it.depth && family.has(it.parent)) || deleted.some((id) => family.has(id));
+  }
+
+  #refreshWork(ms = 100) {
+    // A failure is that of the whole session, and is shown as such.
+    this.#soon("work", ms, async () => this.set({ work: await this.call("work/get").catch(() => this.work) }));
   }
 
   async cancel() {
@@ -104,6 +131,7 @@ export class Session extends Store {
       await this.call("session/watch", this.#cursor);
       this.set({ problem: "" });
       this.refreshSpending();
+      this.#refreshWork(0);
     } catch (error) {
       if (error.code === "stale_cursor") this.#cursor = null;
       else if (error.code !== "offline") this.set({ problem: error.message });
@@ -113,11 +141,12 @@ export class Session extends Store {
     }
   }
 
-  async #load({ head, queue }) {
+  async #load({ head, queue, approvals }) {
     const events = await this.#readBack(head + 1, PAGE);
     const last = events.at(-1);
     this.#cursor = { after: head, after_time: (last.seq === head && last.time) || null };
     this.queue = queue;
+    this.relayed = approvals.filter((it) => it.session);
     this.#hold(events);
   }
 
@@ -145,6 +174,8 @@ export class Session extends Store {
       this.transcript.apply(event);
       this.timeline.apply(event);
       this.queue = foldQueue(this.queue, event);
+      this.relayed = foldRelayed(this.relayed, event);
+      if (CHANGES_WORK.test(event.type)) this.#refreshWork();
       if (event.type === "inbox/add") outbox.settle(event.data.key);
       if (SPENDS.has(event.type)) this.#soon("spending", 300, () => this.refreshSpending());
     }

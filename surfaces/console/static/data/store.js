@@ -38,6 +38,16 @@ function shelf(area) {
         unsaved.set(name, value);
       }
     },
+    /** Remove all whose names begin so. */
+    clear(start = "") {
+      let stored = [];
+      try {
+        stored = Object.keys(window[area]).flatMap((it) => it.match(/^callboard\.(.*)/s)?.[1] ?? []);
+      } catch {
+        // It is switched off.
+      }
+      for (const name of [...stored, ...unsaved.keys()]) if (name.startsWith(start)) this.set(name, null);
+    },
   };
 }
 

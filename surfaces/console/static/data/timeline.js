@@ -6,12 +6,16 @@ export class Timeline {
   #open = new Map();
   #names = new Map();
   #step = 0;
+  #latest = 0;
 
   constructor(events = []) {
     for (const event of events) this.apply(event);
   }
 
   apply({ type, data, time, seq }) {
+    const before = this.#latest;
+    this.#latest = time;
+    if (type.startsWith("approval/") && data.session) return;
     if (type === "turn/start") this.turns.push({ number: data.turn, start: time, spans: [] });
     else if (type === "step/start" && !this.turns.length) this.turns.push({ partial: true, start: time, spans: [] });
     const turn = this.turns.at(-1);
@@ -26,6 +30,10 @@ export class Timeline {
       const span = this.#open.get(name);
       if (span) Object.assign(span, { start: Math.min(span.start, at), end: at, status, seq });
       this.#open.delete(name);
+    };
+    const close = (number, reason, at) => {
+      for (const name of [...this.#open.keys()]) end(name, reason, at);
+      Object.assign(turn, { number, end: at, reason });
     };
     const ask = (start) => begin("model", "model", `Model, step ${this.#step}`, start);
 
@@ -56,8 +64,11 @@ export class Timeline {
       case "tool/result":
         return end(`call ${data.call}`, data.status);
       case "turn/end":
-        for (const name of [...this.#open.keys()]) end(name, data.reason);
-        Object.assign(turn, { number: data.turn, end: time, reason: data.reason });
+        return close(data.turn, data.reason, time);
+      case "session/fork":
+      case "session/import":
+        // The events that close its turn are written now, which may be days after the turn was cut off.
+        return close(turn.number, "interrupted", before);
     }
   }
 }

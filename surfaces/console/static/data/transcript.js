@@ -22,8 +22,9 @@ export class Transcript {
   /** The turn in hand. Its number is null if it began before the first event. */
   turn = null;
   settings = null;
-  /** The approvals that wait for an answer, each with its call. */
+  /** The turn's own approvals that wait for an answer, and those that were relayed from others. */
   approvals = new Map();
+  relayed = new Map();
   /** The text of each waiting input, and who sent it. */
   inputs = new Map();
   /** The keys of the reply that is streaming, and of the step's finished one. */
@@ -96,10 +97,41 @@ const ENDINGS = {
   error: ["bad", "Failed"],
 };
 const COMPACTED = { pressure: "as it filled", overflow: "after it overflowed", request: "on request" };
+const GOALS = {
+  active: ["plain", "Goal started"],
+  paused: ["plain", "Goal paused"],
+  done: ["good", "Goal done"],
+  blocked: ["warn", "Goal blocked"],
+  budget: ["warn", "Goal stopped by its budget"],
+};
+const PROMPTS = new Set(["user", "parent", "schedule"]);
+
+/** `question`, `plan` or `call`. Only this session's own model can submit a plan. */
+export function kindOfAsk({ name, arguments: args, session }) {
+  if (name === "ask_user" && typeof args.question === "string") return "question";
+  return name === "plan_submit" && !session ? "plan" : "call";
+}
+
+const VERDICTS = {
+  question: ["Not answered", "Answered"],
+  plan: ["Sent back", "Approved"],
+  call: ["Denied", "Allowed"],
+};
+
+export function verdict(asked, { allow, rule, by, message }) {
+  const word = VERDICTS[asked ? kindOfAsk(asked) : "call"][Number(allow)];
+  return `${word}${rule ? " for this session" : ""}${byWhom(by)}${message && `: ${message}`}`;
+}
+
+/** A prompt that no step took is sent again. One that the model has seen is in its context already. */
+function retryOf(it) {
+  const untaken = (it.turn?.inputs ?? []).map((id) => it.inputs.get(id)?.text).filter(Boolean);
+  return untaken.join("\n\n") || "Try again.";
+}
 
 function finishCall(it, call, result, { seq, time }) {
   it.change(`call ${call}`, (tool) => ({ result, output: "", ended: tool.ended ?? time, finished: seq }));
-  for (const [approval, its] of it.approvals) if (its === call) it.approvals.delete(approval);
+  for (const [approval, its] of it.approvals) if (its.call === call) it.approvals.delete(approval);
 }
 
 function startAfresh(it) {
@@ -140,6 +172,7 @@ const FOLDS = {
     }
   },
   "turn/start"(it, { turn, inputs }, { seq }) {
+    it.change("ending", { retry: null });
     it.turn = { number: turn, inputs };
     it.beforeStep = seq - 1;
     it.replied = null;
@@ -155,7 +188,8 @@ const FOLDS = {
     else if (reason === "cancelled") it.mark(event, "plain", "stop", `Cancelled${byWhom(it.turn?.cancel?.by)}`);
     else if (!it.turn?.inherited) {
       const [tone, label] = ENDINGS[reason] ?? ["warn", `Ended: ${reason}`];
-      it.mark(event, tone, "alert", label, error?.message);
+      const retry = reason === "error" || reason === "interrupted" ? retryOf(it) : null;
+      it.add(event, "mark", { tone, icon: "alert", label, detail: error?.message, retry }, "ending");
     }
     it.change(it.streaming, { streaming: false });
     it.turn = it.streaming = it.replied = null;
@@ -173,9 +207,11 @@ const FOLDS = {
     it.change(it.replied, { forkAt: seq });
   },
   "user/message"(it, { text, images, origin, input }, event) {
-    if (origin !== "user") return it.add(event, "aside", { icon: "note", label: `Context: ${origin}`, text, images });
+    if (origin === "subagent") return it.add(event, "report", { text });
+    if (!PROMPTS.has(origin))
+      return it.add(event, "aside", { icon: "note", label: `Context: ${origin}`, text, images });
     const sender = it.inputs.get(input)?.by;
-    it.add(event, "user", { text, images, sender, steered: it.turn?.step > 1, forkAt: it.beforeStep });
+    it.add(event, "user", { text, images, origin, sender, steered: it.turn?.step > 1, forkAt: it.beforeStep });
   },
   "context/compacted"(it, { summary, trigger }, event) {
     const label = `${summary == null ? "Compacted old tool output" : "Compacted the context"} ${COMPACTED[trigger] ?? ""}`;
@@ -200,12 +236,27 @@ const FOLDS = {
     it.change(`call ${call}`, { announced: seq });
   },
   "approval/asked"(it, asked) {
-    it.approvals.set(asked.approval, asked.call);
+    if (asked.session) return it.relayed.set(asked.approval, asked);
+    it.approvals.set(asked.approval, asked);
     it.change(`call ${asked.call}`, { asked, answer: null });
   },
-  "approval/answered"(it, answer) {
-    it.change(`call ${it.approvals.get(answer.approval)}`, { answer });
+  "approval/answered"(it, answer, event) {
+    const asked = it.relayed.get(answer.approval);
+    if (asked || answer.session) return it.add(event, "relayed", { asked, answer });
+    it.change(`call ${it.approvals.get(answer.approval)?.call}`, { answer });
     it.approvals.delete(answer.approval);
+  },
+  "child/message"(it, { call, child }) {
+    it.change(`call ${call}`, { child });
+  },
+  "goal/state"(it, { text, status, note, turns, by }, event) {
+    if (!text) return it.mark(event, "plain", "goal", `Goal cleared${byWhom(by)}`);
+    if (status === "active" && turns) return;
+    const [tone, label] = GOALS[status];
+    it.mark(event, tone, "goal", label, status === "active" ? text : note);
+  },
+  "plan/state"(it, { planning, by }, event) {
+    it.mark(event, "plain", "plan", `Plan mode ${planning ? "begun" : "ended"}${byWhom(by)}`);
   },
   "tool/start"(it, { call }, { time }) {
     it.change(`call ${call}`, { began: time, output: "" });
@@ -215,8 +266,8 @@ const FOLDS = {
   },
   "tool/held": (it, { call, result }, event) => finishCall(it, call, result, event),
   "tool/result": (it, result, event) => finishCall(it, result.call, result, event),
-  "job/start"(it, { job, title }, event) {
-    it.add(event, "job", { job, title }, `job ${job}`);
+  "job/start"(it, { job, title, kind }, event) {
+    if (!kind) it.add(event, "job", { job, title }, `job ${job}`);
   },
   "job/end"(it, end) {
     it.change(`job ${end.job}`, { end });

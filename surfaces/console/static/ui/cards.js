@@ -2,9 +2,10 @@
 
 import { connection } from "../data/connection.js";
 import { report } from "../data/notices.js";
-import { linkTo } from "../data/route.js";
-import { Copy, Fold, IconButton, Images, LongText } from "./controls.js";
-import { moment, withoutEscapes } from "./format.js";
+import { outbox } from "../data/outbox.js";
+import { Answer } from "./approval.js";
+import { Copy, Fold, IconButton, Images, LongText, SessionLink } from "./controls.js";
+import { moment, revealed, withoutEscapes } from "./format.js";
 import { Icon } from "./icons.js";
 import { Markdown } from "./markdown.js";
 import { Tool } from "./tool.js";
@@ -19,13 +20,16 @@ function Actions({ item, session, forkLabel, draft }) {
   </div>`;
 }
 
+const SOURCES = { parent: ["child", "From its parent"], schedule: ["clock", "Scheduled"] };
+
 function User({ item, session }) {
-  const note = [item.steered && "Steered", item.sender !== "owner" && item.sender].filter(Boolean).join(" · ");
+  const [icon, source] = SOURCES[item.origin] ?? (item.steered ? ["steer", "Steered"] : []);
+  const note = [source, item.sender !== "owner" && item.sender].filter(Boolean).join(" · ");
   return html`<div class="message user" tabindex="-1">
     <${Actions} item=${item} session=${session} forkLabel="Fork and edit this message" draft=${item.text} />
     <div class="bubble">
       <span class="unseen">Prompt:</span>
-      ${note && html`<div class="bubble-note">${item.steered && html`<${Icon} name="steer" />`}${note}</div>`}
+      ${note && html`<div class="bubble-note">${icon && html`<${Icon} name=${icon} />`}${note}</div>`}
       <${LongText} text=${item.text} /><${Images} images=${item.images} />
     </div>
   </div>`;
@@ -57,14 +61,43 @@ const Aside = ({ item }) =>
     <${LongText} text=${item.text} first=${20_000} /><${Images} images=${item.images} />
   <//>`;
 
-function Mark({ item }) {
+/** What a background child has answered, or why it has not. */
+function Report({ item: { text } }) {
+  const [, child, title, rest = text] = text.match(/^Subagent (\w+) \(([^\n]*)\) answered:\n(.*)/s) ?? [];
+  return html`<${Fold}
+    icon="child"
+    label=${child ? "Subagent answered" : "Ended"}
+    glimpse=${title ?? text.slice(0, 200)}
+  >
+    <${Markdown} text=${rest} />${child && html`<${SessionLink} id=${child}>Open the subagent<//>`}
+  <//>`;
+}
+
+/** Another's approval, once it has been answered. */
+const Relayed = ({ item: { asked, answer } }) =>
+  html`<div class="tool">
+    ${asked &&
+    html`<${Fold} class="relayed" icon="child" label=${asked.name} glimpse=${revealed(asked.reason)}>
+      <pre>${revealed(asked.preview)}</pre>
+    <//>`}
+    <${Answer} asked=${asked} answer=${answer} />
+  </div>`;
+
+function Mark({ item, session }) {
   const { can } = useStore(connection);
+  const unsent = useStore(outbox).prompts.some((it) => it.session === session.id);
   return html`<div class="mark ${item.tone}">
     <div class="mark-line" title=${moment(item.time)}>
       <${Icon} name=${item.icon} /><span>${item.label}</span>
-      ${item.parent && can.seeAll && html`<a href=${linkTo(item.parent, item.at)}>Open the original</a>`}
+      ${item.parent && html`<${SessionLink} id=${item.parent} seq=${item.at}>Open the original<//>`}
     </div>
     ${item.detail && html`<div class="mark-detail"><${LongText} text=${item.detail} /></div>`}
+    ${item.retry &&
+    can.control &&
+    !unsent &&
+    html`<button type="button" class="button retry" onClick=${() => outbox.send(session.id, item.retry)}>
+      <${Icon} name="refresh" />Try again
+    </button>`}
     ${item.summary && html`<${Fold} icon="note" label="Summary"><${Markdown} text=${item.summary} /><//>`}
   </div>`;
 }
@@ -81,4 +114,13 @@ function Job({ item: { job, title, end, left }, session }) {
   </div>`;
 }
 
-export const CARDS = { user: User, assistant: Assistant, tool: Tool, aside: Aside, mark: Mark, job: Job };
+export const CARDS = {
+  user: User,
+  assistant: Assistant,
+  tool: Tool,
+  aside: Aside,
+  report: Report,
+  relayed: Relayed,
+  mark: Mark,
+  job: Job,
+};

@@ -4,33 +4,43 @@ import { call } from "../data/connection.js";
 import { drafts } from "../data/outbox.js";
 import { randomId } from "../data/store.js";
 import { IconButton } from "./controls.js";
+import { focusPrompt } from "./focus.js";
 import { Icon } from "./icons.js";
-import { html, onEscape, submitted, useEffect, useFocus, useState } from "./view.js";
+import { Question } from "./question.js";
+import { html, useEffect, useState } from "./view.js";
 
-/** A question with choices, which also takes an answer in the person's own words. */
-export function Question({ question, options, onAnswer }) {
-  const group = useFocus();
-  return html`<div ref=${group} class="question" role="group" aria-label=${question} tabindex="-1">
-    <p>${question}</p>
-    <div class="row wrap">
-      ${options.map((it) => html`<button type="button" class="button" onClick=${() => onAnswer(it)}>${it}</button>`)}
-    </div>
-    <form class="row" onSubmit=${submitted(({ answer }) => onAnswer(answer))}>
-      <input
-        class="grow"
-        name="answer"
-        required
-        autocomplete="off"
-        aria-label="Your own answer"
-        placeholder="Your own answer"
-      />
-      <button class="button">Answer</button>
-    </form>
-  </div>`;
+// Of the person's own draft and the clarified one, that which is not in the composer is kept beside it until a send.
+const spare = (session, which) => `${session.id}.${which}`;
+
+function swap(session, taken, put) {
+  const text = drafts.of(spare(session, taken));
+  if (!text) return;
+  drafts.write(spare(session, put), drafts.of(session.id));
+  drafts.write(session.id, text);
+  drafts.write(spare(session, taken), "");
+  focusPrompt();
+}
+
+export const restoreOwnDraft = (session) => swap(session, "own", "clarified");
+
+export function dropSpareDraft(session) {
+  for (const which of ["own", "clarified"]) drafts.write(spare(session, which), "");
+}
+
+export function SpareDraft({ session, onSwap }) {
+  const [label, taken, put] = drafts.of(spare(session, "own"))
+    ? ["Restore my draft", "own", "clarified"]
+    : ["Use the clarified draft", "clarified", "own"];
+  function take() {
+    swap(session, taken, put);
+    onSwap();
+  }
+  return (
+    drafts.of(spare(session, taken)) && html`<button type="button" class="link spare" onClick=${take}>${label}</button>`
+  );
 }
 
 export function Clarify({ session, onClose }) {
-  const [original] = useState(drafts.of(session.id));
   const [rounds, setRounds] = useState([]);
   const [{ reply, error, unused }, setOutcome] = useState({});
 
@@ -45,8 +55,11 @@ export function Clarify({ session, onClose }) {
         (reply) => {
           if (!running) return;
           const unused = drafts.of(session.id) !== draft; // what was typed meanwhile is not overwritten
-          if (!unused) drafts.write(session.id, reply.draft);
-          if (!reply.question) document.getElementById("prompt").focus();
+          if (!unused && reply.draft !== draft) {
+            if (!drafts.of(spare(session, "own"))) drafts.write(spare(session, "own"), draft);
+            drafts.write(session.id, reply.draft);
+          }
+          if (!reply.question) focusPrompt();
           setOutcome({ reply, unused });
         },
         (error) => running && setOutcome({ error }),
@@ -62,19 +75,13 @@ export function Clarify({ session, onClose }) {
   }, [rounds]);
 
   function answer(text) {
-    document.getElementById("prompt").focus();
+    focusPrompt();
     setRounds([...rounds, { question: reply.question, answer: text }]);
   }
-  function undo() {
-    drafts.write(session.id, original);
-    onClose();
-  }
 
-  return html`<section class="tray" aria-label="Clarify" onKeyDown=${onEscape(onClose)}>
+  return html`<section class="tray" aria-label="Clarify">
     <header class="row">
       <${Icon} name="spark" /><strong class="grow">Clarify</strong>
-      ${drafts.of(session.id) !== original &&
-      html`<button type="button" class="link" onClick=${undo}>Restore my draft</button>`}
       <${IconButton} icon="close" label="Close Clarify" onClick=${onClose} />
     </header>
     ${error &&
@@ -84,7 +91,8 @@ export function Clarify({ session, onClose }) {
     ${!reply && !error && html`<p class="row muted" role="status"><span class="spinner" />Reading the draft</p>`}
     ${unused &&
     html`<p class="muted">You changed the draft meanwhile, so it was kept. The suggestion was: ${reply.draft}</p>`}
-    ${reply?.question && html`<${Question} question=${reply.question} options=${reply.options} onAnswer=${answer} />`}
+    ${reply?.question &&
+    html`<${Question} question=${reply.question} options=${reply.options} onAnswer=${answer} takesFocus />`}
     ${reply &&
     !reply.question &&
     !unused &&

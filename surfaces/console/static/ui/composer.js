@@ -4,19 +4,21 @@ import { connection } from "../data/connection.js";
 import { report } from "../data/notices.js";
 import { drafts, outbox } from "../data/outbox.js";
 import { roster } from "../data/roster.js";
-import { Clarify } from "./clarify.js";
-import { useCommands } from "./commands.js";
+import { Clarify, dropSpareDraft, restoreOwnDraft, SpareDraft } from "./clarify.js";
+import { commandNamed, useCommands } from "./commands.js";
 import { Dialog, Field, IconButton, LongText } from "./controls.js";
+import { inOtherField } from "./focus.js";
 import { count, percent, PERMISSIONS } from "./format.js";
 import { Icon } from "./icons.js";
 import { html, TOUCH, useAction, useFocus, useKeys, useLayoutEffect, useState, useStore } from "./view.js";
 
-/** The model, the permission and how full the context is. */
+/** The model, the permission, plan mode and how full the context is. */
 function Setup({ session }) {
   useStore(roster);
   const { can, options } = connection;
   const [choosing, setChoosing] = useState(false);
   const { model, permission } = session.summary;
+  const { planning } = session.work.plan;
   const fill = session.spending?.context;
   const configure = (fields) => session.call("session/configure", fields);
   // A token for one session cannot raise the permission.
@@ -35,10 +37,19 @@ function Setup({ session }) {
         ([name, label], index) => html`<option value=${name} disabled=${index > highest}>${label}</option>`,
       )}
     </select>
+    <button
+      type="button"
+      class="quiet plan-switch"
+      aria-pressed=${planning}
+      title="Change nothing until a plan is approved"
+      onClick=${() => session.call("plan/set", { planning: !planning }).catch(report)}
+    >
+      <${Icon} name="plan" />Plan
+    </button>
     <span class="grow" />
     ${fill &&
     html`<span title="${count(fill.tokens)} of ${count(fill.window)} tokens"
-      >${percent(fill.tokens, fill.window)} of context</span
+      >${percent(fill.tokens, fill.window)}<span class="roomy"> of context</span></span
     >`}
     ${choosing &&
     html`<${Dialog} title="Change the model" action="Change" onSubmit=${configure} onClose=${() => setChoosing(false)}>
@@ -68,6 +79,7 @@ const CommandOutput = ({ name, text, onClose }) =>
 
 export function Composer({ session, onSent }) {
   const running = Boolean(useStore(session).transcript.turn);
+  useStore(roster);
   const draft = useStore(drafts).of(session.id);
   const box = useFocus(!TOUCH);
   const commands = useCommands();
@@ -92,12 +104,15 @@ export function Composer({ session, onSent }) {
     box.current.style.height = `${box.current.scrollHeight}px`;
   }, [draft]);
 
-  // Esc closes the nearest thing first, and only then the turn.
+  // Esc leaves or closes the nearest thing first, and only then the turn. Work that outlasts a turn takes a click.
   useKeys((event) => {
     if (event.key !== "Escape" || event.repeat) return;
-    if (chosen) setDismissed(draft);
-    else if (clarifying) setClarifying(false);
-    else if (output) setOutput(null);
+    if (inOtherField(event) || event.target.closest(".approval, .queue")) box.current.focus();
+    else if (chosen) setDismissed(draft);
+    else if (clarifying) {
+      restoreOwnDraft(session);
+      closeClarify();
+    } else if (output) setOutput(null);
     else if (running) cancel();
   });
 
@@ -116,9 +131,11 @@ export function Composer({ session, onSent }) {
   function send(mode) {
     if (blank) return;
     const [, name, argument] = draft.match(/^\/(\S+)(.*)$/s) ?? [];
-    const command = commands.find((it) => it.name === name);
+    const command = commandNamed(commands, name);
     write("");
+    dropSpareDraft(session);
     setClarifying(false);
+    setOutput(null);
     if (command) runCommand(command, argument.trim());
     else outbox.send(session.id, draft, mode);
     onSent();
@@ -143,7 +160,8 @@ export function Composer({ session, onSent }) {
   const busyHint = TOUCH ? "Queue or steer" : "Enter queues, Ctrl+Enter steers, Esc stops";
   return html`${output && html`<${CommandOutput} ...${output} onClose=${() => setOutput(null)} />`}
     ${clarifying && html`<${Clarify} session=${session} onClose=${closeClarify} />`}
-    <div class="composer">
+    <${SpareDraft} session=${session} onSwap=${closeClarify} />
+    <div class="composer" data-planning=${session.work.plan.planning}>
       ${chosen && html`<${Suggestions} commands=${offered} chosen=${chosen} onPick=${(it) => write(`/${it.name} `)} />`}
       <textarea
         id="prompt"
@@ -172,19 +190,26 @@ export function Composer({ session, onSent }) {
           <${Icon} name="spark" />Clarify
         </button>
         <span class="grow" />
+        ${session.busy &&
+        html`<button
+          type="button"
+          class="button"
+          title=${running ? "Esc" : "Stop the subagents, and pause the goal"}
+          aria-busy=${cancelling}
+          onClick=${cancel}
+        >
+          <${Icon} name="stop" />Stop
+        </button>`}
         ${running &&
-        html`<button type="button" class="button" title="Esc" aria-busy=${cancelling} onClick=${cancel}>
-            <${Icon} name="stop" />Stop
-          </button>
-          <button
-            type="button"
-            class="button"
-            title="Into the running turn (Ctrl+Enter)"
-            disabled=${blank}
-            onClick=${() => send("steer")}
-          >
-            Steer
-          </button>`}
+        html`<button
+          type="button"
+          class="button"
+          title="Into the running turn (Ctrl+Enter)"
+          disabled=${blank}
+          onClick=${() => send("steer")}
+        >
+          Steer
+        </button>`}
         <button type="button" class="button primary" title="Enter" disabled=${blank} onClick=${() => send("queue")}>
           ${running ? "Queue" : "Send"}
         </button>

@@ -1,6 +1,8 @@
 // Small parts that many views share.
 
+import { connection } from "../data/connection.js";
 import { notices, report } from "../data/notices.js";
+import { linkTo } from "../data/route.js";
 import { count } from "./format.js";
 import { Icon } from "./icons.js";
 import { html, submitted, useAction, useId, useLayoutEffect, useRef, useState } from "./view.js";
@@ -9,6 +11,10 @@ export const IconButton = ({ icon, label, ...rest }) =>
   html`<button type="button" class="icon-button" aria-label=${label} title=${label} ...${rest}>
     <${Icon} name=${icon} />
   </button>`;
+
+/** A link to another session, for a login that may open it. */
+export const SessionLink = ({ id, seq, children }) =>
+  connection.can.seeAll && html`<a class="session-link" href=${linkTo(id, seq)}>${children}</a>`;
 
 async function copy(text) {
   if (!navigator.clipboard) throw new Error("The browser allows copying only over HTTPS or on this machine.");
@@ -61,7 +67,7 @@ export function Dialog({ title, action, danger, onSubmit, onClose, children }) {
   );
   useLayoutEffect(() => {
     dialog.current.showModal();
-    dialog.current.querySelector("input")?.select();
+    dialog.current.querySelector("input, textarea")?.select();
   }, []);
   return html`<dialog ref=${dialog} aria-labelledby=${id} onClose=${onClose}>
     <form class="stack" onSubmit=${submitted(submit)}>

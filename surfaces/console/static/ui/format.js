@@ -3,8 +3,10 @@
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
 export const count = (number) => number.toLocaleString("en");
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const roughly = (number) => COMPACT.format(number);
 export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export const totalOf = (usage) => usage.uncached_input + usage.cache_read + usage.cache_write + usage.output;
 export const folderName = (path) => path.split("/").findLast(Boolean) ?? path;
 export const titleOf = (summary) => summary?.title || "New session";
 
@@ -45,6 +47,8 @@ export const revealed = (text) =>
     /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu,
     (it) => `‹U+${it.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}›`,
   );
+
+export const STATUSES = { running: "Working", waiting: "Needs you", interrupted: "Interrupted" };
 
 export const PERMISSIONS = [
   ["read-only", "Read only", "Reads, and leaves your files as they are."],

@@ -6,12 +6,29 @@ import { h, html, useRef } from "./view.js";
 
 const parser = new MarkdownIt({ html: false, linkify: true, breaks: true, maxNesting: 40 });
 parser.linkify.set({ fuzzyLink: false, fuzzyEmail: false }); // or `setup.py` would be a link
+// Past `maxNesting` the parser drops what is left, so a little before that everything becomes a paragraph.
+const paragraph = parser.block.ruler.getRules("").at(-1);
+parser.block.ruler.before("table", "too_deep", (state, ...lines) => state.level >= 30 && paragraph(state, ...lines));
+parser.core.ruler.after("block", "tasks", ({ tokens }) => {
+  tokens.forEach((token, at) => {
+    const box =
+      tokens[at - 2]?.type === "list_item_open" && token.type === "inline" && token.content.match(/^\[([ x])\] /i);
+    if (box) Object.assign(token, { content: token.content.slice(4), meta: { done: box[1] !== " " } });
+  });
+});
 const LONGEST = 400_000;
 const PART = 50;
 const TAGS = new Set("p h1 h2 h3 h4 h5 h6 ul ol li blockquote em strong s table thead tbody tr th td".split(" "));
 
+const wordsOf = (node) =>
+  Array.isArray(node) ? node.map(wordsOf).join("") : node?.props ? wordsOf(node.props.children) : node;
+
+/** What cannot be followed, such as a file's path, is shown beside its words. */
 function link(href, children) {
-  if (!/^(https?:\/\/|mailto:)/i.test(href)) return children;
+  if (!/^(https?:\/\/|mailto:)/i.test(href)) {
+    const target = parser.normalizeLinkText(href);
+    return !target || target === wordsOf(children) ? children : [children, " (", h("code", null, target), ")"];
+  }
   return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
 }
 
@@ -20,13 +37,16 @@ function branch(token, children) {
   if (token.hidden || !TAGS.has(token.tag)) return children;
   if (token.tag === "table") return h("div", { class: "table" }, h("table", null, children));
   const align = token.attrGet("style")?.match(/center|right/)?.[0];
-  return h(token.tag, { start: token.attrGet("start") ?? undefined, class: align && `align-${align}` }, children);
+  // Only outermost blocks: `auto` takes no account of the text in an element that has a `dir` of its own.
+  const dir = token.block && !token.level ? "auto" : undefined;
+  return h(token.tag, { start: token.attrGet("start") ?? undefined, class: align && `align-${align}`, dir }, children);
 }
 
 function leaf(token) {
   switch (token.type) {
     case "inline":
-      return nodes(token.children);
+      if (!token.meta) return nodes(token.children);
+      return [h("input", { type: "checkbox", disabled: true, checked: token.meta.done }), nodes(token.children)];
     case "code_inline":
       return h("code", null, token.content);
     case "fence":

@@ -2,10 +2,11 @@ import { call, connection } from "../data/connection.js";
 import { drafts, outbox } from "../data/outbox.js";
 import { roster } from "../data/roster.js";
 import { go, linkTo } from "../data/route.js";
+import { randomId } from "../data/store.js";
 import { Field } from "./controls.js";
 import { PERMISSIONS } from "./format.js";
 import { Page } from "./page.js";
-import { html, submitted, TOUCH, useAction, useFocus, useRequest, useState, useStore } from "./view.js";
+import { html, submitted, TOUCH, useAction, useFocus, useRef, useRequest, useState, useStore } from "./view.js";
 
 const DRAFT = "new";
 
@@ -23,14 +24,13 @@ export function NewSession() {
   ];
   const draft = useStore(drafts).of(DRAFT);
   const [problem, setProblem] = useState("");
+  // If the answer is lost, asking for the same again gives the same session.
+  const keys = useRef({});
   const [create, busy] = useAction(
     async ({ cwd, model, permission, preset }) => {
-      const { session } = await call("session/create", {
-        cwd: cwd.trim(),
-        model: model.trim() || null,
-        permission,
-        preset: preset || null,
-      });
+      const wanted = { cwd: cwd.trim(), model: model.trim() || null, permission, preset: preset || null };
+      const key = (keys.current[JSON.stringify(wanted)] ??= randomId());
+      const { session } = await call("session/create", { ...wanted, key });
       drafts.write(DRAFT, "");
       if (draft.trim()) outbox.send(session, draft);
       go(linkTo(session));
@@ -62,7 +62,7 @@ export function NewSession() {
             label="Folder"
             name="cwd"
             required
-            placeholder="An absolute path on the daemon's machine"
+            placeholder="A path on the daemon's machine, from / or ~"
             defaultValue=${folders[0]}
             choices=${folders}
           />
@@ -73,7 +73,7 @@ export function NewSession() {
             choices=${options.models}
           />
         </div>
-        ${options.problem && html`<p class="warn">${options.problem}</p>`}
+        ${options.problem && options.problem !== problem && html`<p class="warn">${options.problem}</p>`}
         <fieldset class="field">
           <legend>Permission</legend>
           <div class="choices">

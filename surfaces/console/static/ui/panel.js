@@ -3,14 +3,22 @@
 import { connection } from "../data/connection.js";
 import { kept } from "../data/store.js";
 import { IconButton } from "./controls.js";
+import { Goal } from "./goal.js";
 import { Icon } from "./icons.js";
+import { Schedules } from "./schedules.js";
 import { Timeline } from "./timeline.js";
 import { Tree } from "./tree.js";
 import { Usage } from "./usage.js";
 import { html, onEscape, useFocus, useState, useStore } from "./view.js";
+import { Children, Plan, Todos } from "./work.js";
 
 /** A `View` gets the `session`, and `onShow(seq)` to scroll the transcript. It is drawn again with each change. */
 const SECTIONS = [
+  { title: "Goal", View: Goal, when: ({ work }) => Boolean(work.goal) },
+  { title: "To do", View: Todos, when: ({ work }) => work.todos.length > 0 },
+  { title: "Subagents", View: Children, when: ({ work }) => work.children.length > 0 },
+  { title: "Schedules", View: Schedules, when: ({ work }) => work.schedules.length > 0 },
+  { title: "Plan", View: Plan, when: ({ work }) => Boolean(work.plan.plan) },
   { title: "Timeline", View: Timeline },
   { title: "Usage", View: Usage },
   { title: "Supervision", View: Tree, closed: true, when: () => connection.can.seeAll },

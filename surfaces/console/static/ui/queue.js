@@ -4,6 +4,7 @@ import { connection } from "../data/connection.js";
 import { report } from "../data/notices.js";
 import { drafts } from "../data/outbox.js";
 import { IconButton } from "./controls.js";
+import { focusPrompt } from "./focus.js";
 import { html, onEscape, submitted, useAction, useFocus, useLayoutEffect, useRef, useStore, useState } from "./view.js";
 
 const MODES = { queue: "Queued", steer: "Steering", inject: "Next step" };
@@ -25,7 +26,8 @@ function Editor({ input, session, onDone }) {
     event.preventDefault();
     event.target.form.requestSubmit();
   }
-  return html`<form class="row grow" onSubmit=${submitted(save)} onKeyDown=${onEscape(leave)}>
+  const escape = () => (unsaved.current ? focusPrompt() : leave());
+  return html`<form class="row grow" onSubmit=${submitted(save)} onKeyDown=${onEscape(escape)}>
     <textarea
       ref=${useFocus()}
       class="grow"
@@ -48,7 +50,7 @@ function Waiting({ input, session, first }) {
   const change = (method, fields) => session.call(method, { input: input.input, ...fields }).catch(report);
   function done() {
     setEditing(false);
-    document.getElementById("prompt").focus();
+    focusPrompt();
   }
   if (editing) return html`<li><${Editor} input=${input} session=${session} onDone=${done} /></li>`;
   return html`<li>

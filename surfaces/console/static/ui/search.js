@@ -14,13 +14,16 @@ function marked(text, query) {
     .map((part, index) => (index % 2 ? html`<mark>${part}</mark>` : part));
 }
 
+/** The last word may still be being typed. */
+const asTyped = (query) => (/[\p{L}\p{N}]$/u.test(query) ? `${query}*` : query);
+
 export function Hits({ query }) {
   const [asked, setAsked] = useState("");
   useEffect(() => {
     const timer = setTimeout(() => setAsked(query), 150);
     return () => clearTimeout(timer);
   }, [query]);
-  const { result, error } = useRequest(asked && "session/search", { query: asked, limit: LIMIT });
+  const { result, error } = useRequest(asked && "session/search", { query: asTyped(asked), limit: LIMIT });
   const note = error?.message ?? (!result ? "Searching" : !result.hits.length ? "Nothing has all of these words." : "");
   // The same address again fires no event, though the transcript may have been scrolled since.
   const again = (link) => location.hash === link && route.set();

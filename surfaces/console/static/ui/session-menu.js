@@ -2,12 +2,13 @@
 
 import { connection } from "../data/connection.js";
 import { notices, report } from "../data/notices.js";
-import { drafts } from "../data/outbox.js";
 import { go } from "../data/route.js";
 import { compact } from "./commands.js";
 import { Dialog, Field, IconButton } from "./controls.js";
 import { titleOf } from "./format.js";
+import { GoalDialog } from "./goal.js";
 import { Icon } from "./icons.js";
+import { ScheduleDialog } from "./schedules.js";
 import { html, useState } from "./view.js";
 
 async function download(session, format, ending) {
@@ -19,20 +20,21 @@ async function download(session, format, ending) {
 
 export function SessionMenu({ session }) {
   const { can } = connection;
-  const { archived, title } = session.summary;
+  const { archived, title, depth } = session.summary;
   const [dialog, setDialog] = useState(null);
   const close = () => setDialog(null);
   async function compactNow() {
     notices.add("Compacting.");
-    notices.add(await compact(session));
+    await compact(session);
   }
   async function remove() {
     await session.call("session/delete");
-    drafts.write(session.id, "");
     go("#/");
   }
   const entries = [
     can.control && ["edit", "Rename", async () => setDialog("rename")],
+    can.control && ["goal", "Set a goal", async () => setDialog("goal")],
+    can.control && !depth && ["clock", "Schedule a prompt", async () => setDialog("schedule")],
     can.manage && ["fork", "Fork", () => session.fork()],
     can.control && ["compact", "Compact the context", compactNow],
     ["download", "Export as Markdown", () => download(session, "markdown", "md")],
@@ -60,6 +62,8 @@ export function SessionMenu({ session }) {
             </button>`,
         )}
     </div>
+    ${dialog === "goal" && html`<${GoalDialog} session=${session} onClose=${close} />`}
+    ${dialog === "schedule" && html`<${ScheduleDialog} session=${session} onClose=${close} />`}
     ${dialog === "rename" &&
     html`<${Dialog}
       title="Rename the session"
@@ -71,6 +75,6 @@ export function SessionMenu({ session }) {
     <//>`}
     ${dialog === "delete" &&
     html`<${Dialog} title="Delete this session?" action="Delete" danger onSubmit=${remove} onClose=${close}>
-      <p>“${titleOf(session.summary)}” will be gone for good. Its forks and its files stay.</p>
+      <p>“${titleOf(session.summary)}” will be gone for good, with its subagents. Its forks and its files stay.</p>
     <//>`}`;
 }

@@ -6,7 +6,7 @@ import { route } from "../data/route.js";
 import { Session } from "../data/session.js";
 import { kept } from "../data/store.js";
 import { Composer } from "./composer.js";
-import { Empty, IconButton } from "./controls.js";
+import { Empty, IconButton, SessionLink } from "./controls.js";
 import { folderName, titleOf } from "./format.js";
 import { Icon } from "./icons.js";
 import { Page } from "./page.js";
@@ -15,6 +15,7 @@ import { Queue } from "./queue.js";
 import { SessionMenu } from "./session-menu.js";
 import { Transcript } from "./transcript.js";
 import { html, useLayoutEffect, useState, useStore } from "./view.js";
+import { WorkLine } from "./work.js";
 
 /** Below this the panel covers the transcript. */
 const wide = matchMedia("(min-width: 1180px)");
@@ -63,8 +64,14 @@ export function SessionPage({ id }) {
     />`;
   return html`<${Page} title=${titleOf(summary)} about=${about} tools=${tools}>
       ${problem && html`<p class="banner" role="alert">${problem}</p>`}
+      ${summary.depth > 0 &&
+      html`<p class="lineage">
+        <${Icon} name="child" />A subagent
+        <${SessionLink} id=${summary.parent}>of ${roster.sessions.get(summary.parent)?.title || "its parent"}<//>
+      </p>`}
       <${Transcript} session=${session} target=${target} />
       <div class="dock column">
+        <${WorkLine} session=${session} brief=${panel} onOpen=${() => showPanel(true)} />
         <${Queue} session=${session} />
         ${can.control
           ? html`<${Composer} session=${session} onSent=${() => setTarget({ end: true })} />`

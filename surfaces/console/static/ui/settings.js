@@ -19,6 +19,7 @@ function withNotesBelow(row, cells) {
 }
 
 function Plugins({ plugins }) {
+  const problem = useRequest("daemon/options", {}, 5000).result?.problem;
   const { result, error } = useHealth();
   if (!result) return error && html`<p class="problem">${error.message}</p>`;
   const ails = (cell) => AILING.has(toneOf(cell));
@@ -27,10 +28,11 @@ function Plugins({ plugins }) {
     .map((row) => withNotesBelow(row, result.cells))
     .sort((a, b) => ails(b) - ails(a));
   const ailing = rows.filter(ails).length;
-  const verdict = ailing ? `${ailing} in need of attention` : "all healthy";
+  const verdict = ailing ? `${ailing} in need of attention` : problem ? "all running" : "all healthy";
   return html`<section aria-label="Plugins">
     <h2>Plugins</h2>
     <p class="muted">${rows.length} rows, ${verdict}. Profile ${result.profile}, process ${result.pid}.</p>
+    ${problem && html`<p class="warn" role="status">No default model can be used. ${problem}</p>`}
     <div class="box table">
       <table class="plugins">
         <thead>

@@ -5,16 +5,14 @@ import { report } from "../data/notices.js";
 import { roster } from "../data/roster.js";
 import { linkTo, route } from "../data/route.js";
 import { IconButton } from "./controls.js";
-import { age, folderName, titleOf } from "./format.js";
+import { age, counted, folderName, moment, STATUSES, titleOf } from "./format.js";
 import { Icon } from "./icons.js";
 import { drawer } from "./page.js";
 import { Hits } from "./search.js";
 import { html, memo, onEscape, useKeys, useLayoutEffect, useNow, useRef, useState, useStore } from "./view.js";
 
-const LABELS = { running: "Working", waiting: "Needs you", interrupted: "Interrupted" };
-
 const Row = memo(({ summary, current, since }) => {
-  const { session, status, parent } = summary;
+  const { session, status, parent, depth, due } = summary;
   return html`<a
     class="session"
     href=${linkTo(session)}
@@ -23,32 +21,48 @@ const Row = memo(({ summary, current, since }) => {
   >
     <span class="dot ${status}" role="img" aria-label=${status} />
     <span class="clip grow">${titleOf(summary)}</span>
-    ${parent && html`<span class="muted" role="img" aria-label="fork"><${Icon} name="fork" /></span>`}
-    ${LABELS[status] && html`<span class="tag ${status}">${LABELS[status]}</span>`}
+    ${parent && !depth && html`<span class="tag row fork"><${Icon} name="fork" />Fork</span>`}
+    ${due &&
+    html`<span class="muted" role="img" aria-label="Scheduled" title=${moment(due)}><${Icon} name="clock" /></span>`}
+    ${STATUSES[status] && html`<span class="tag ${status}">${STATUSES[status]}</span>`}
     ${status === "idle" && html`<span class="age">${since}</span>`}
   </a>`;
 });
 
+/** A session, with its children folded under it unless one of them is open. */
+function Family({ summary, families, now }) {
+  const below = families.get(summary.session) ?? [];
+  const leadsOn = (it) => it.session === route.session || families.get(it.session)?.some(leadsOn);
+  const within = below.some(leadsOn);
+  const [open, setOpen] = useState(within);
+  useLayoutEffect(() => void (within && setOpen(true)), [within]);
+  return html`<${Row}
+      summary=${summary}
+      current=${summary.session === route.session}
+      since=${age(now - summary.updated)}
+    />
+    ${below.length > 0 &&
+    html`<div class="family">
+      <button type="button" class="fold-head" aria-expanded=${open} onClick=${() => setOpen(!open)}>
+        ${counted(below.length, "subagent")}<${Icon} name="right" />
+      </button>
+      ${open && below.map((it) => html`<${Family} key=${it.session} summary=${it} families=${families} now=${now} />`)}
+    </div>`}`;
+}
+
 function Workspaces({ query }) {
   const now = useNow(30_000);
   const matches = (it) => `${it.title}\n${it.cwd}\n${it.session}`.toLowerCase().includes(query.toLowerCase());
+  const families = query ? new Map() : roster.families();
   const groups = roster
-    .workspaces()
+    .workspaces(Boolean(query))
     .map(([cwd, all]) => [cwd, all.filter(matches)])
     .filter(([, found]) => found.length);
   return html`${groups.map(
     ([cwd, sessions]) =>
       html`<section key=${cwd} aria-label=${cwd}>
         <h2 title=${cwd}><${Icon} name="folder" /><span class="clip">${folderName(cwd)}</span></h2>
-        ${sessions.map(
-          (it) =>
-            html`<${Row}
-              key=${it.session}
-              summary=${it}
-              current=${it.session === route.session}
-              since=${age(now - it.updated)}
-            />`,
-        )}
+        ${sessions.map((it) => html`<${Family} key=${it.session} summary=${it} families=${families} now=${now} />`)}
       </section>`,
   )}
   ${roster.loaded &&

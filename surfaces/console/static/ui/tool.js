@@ -3,21 +3,32 @@
 import { connection } from "../data/connection.js";
 import { report } from "../data/notices.js";
 import { Answer, Approval } from "./approval.js";
-import { IconButton, Images, LongText } from "./controls.js";
+import { IconButton, Images, LongText, SessionLink } from "./controls.js";
 import { Diff, DiffSize } from "./diff.js";
 import { duration, revealed, withoutEscapes } from "./format.js";
 import { Icon } from "./icons.js";
 import { html, useState, useStore } from "./view.js";
 
-const ICONS = new Map(
-  Object.entries({ bash: "terminal", read: "file", write: "edit", edit: "edit", glob: "search", grep: "search" }),
-);
+const ICONS = new Map([
+  ["bash", "terminal"],
+  ["read", "file"],
+  ["write", "edit"],
+  ["edit", "edit"],
+  ["glob", "search"],
+  ["grep", "search"],
+  ["subagent", "child"],
+  ["ask_user", "question"],
+  ["plan_submit", "plan"],
+  ["todo_write", "check"],
+  ["goal_report", "goal"],
+  ["schedule_create", "clock"],
+]);
 const STATES = {
   error: "Failed",
   denied: "Denied",
   cancelled: "Cancelled",
   unknown: "Outcome unknown",
-  waiting: "Needs approval",
+  waiting: "Needs you",
   pending: "Queued",
 };
 
@@ -49,6 +60,7 @@ export function Tool({ item, session }) {
   const { diff, exit_code: code } = result?.details ?? {};
   const hasDiff = typeof diff === "string" && diff !== "";
   const glimpse = !open && !hasDiff && output && (name === "bash" || state !== "ok") && state !== "denied";
+  const child = item.child ?? (name === "subagent" && result?.details?.child);
   const cancel = () => session.call("session/cancel", { call: item.call }).catch(report);
   return html`<div class="tool" data-state=${state}>
     <div class="tool-line">
@@ -65,6 +77,7 @@ export function Tool({ item, session }) {
         html`<span class="tool-time">${duration(ended - began)}</span>`}
         <${Icon} name="right" />
       </button>
+      ${child && html`<${SessionLink} id=${child}>Open<//>`}
       ${state === "running" &&
       can.control &&
       html`<${IconButton} icon="stop" label="Cancel this call" onClick=${cancel} />`}
@@ -76,6 +89,7 @@ export function Tool({ item, session }) {
     ${open &&
     output &&
     html`<div class="output whole ${result ? "" : "live"}" tabindex="0"><pre>${withoutEscapes(output)}</pre></div>`}
-    ${open && html`<${Images} images=${result?.images} />`} ${answer && html`<${Answer} answer=${answer} />`}
+    ${open && html`<${Images} images=${result?.images} />`}
+    ${answer && html`<${Answer} asked=${asked} answer=${answer} />`}
   </div>`;
 }

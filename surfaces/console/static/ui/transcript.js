@@ -3,6 +3,9 @@
 import { connection } from "../data/connection.js";
 import { reportUnlessOffline } from "../data/notices.js";
 import { outbox } from "../data/outbox.js";
+import { roster } from "../data/roster.js";
+import { kindOfAsk } from "../data/transcript.js";
+import { Approval } from "./approval.js";
 import { CARDS } from "./cards.js";
 import { Empty, LongText } from "./controls.js";
 import { Icon } from "./icons.js";
@@ -12,9 +15,11 @@ import {
   html,
   memo,
   sameFields,
+  TOUCH,
   useAction,
   useEffect,
   useErrorBoundary,
+  useKeys,
   useLayoutEffect,
   useRef,
   useState,
@@ -63,16 +68,21 @@ function Earlier({ session, box }) {
   </button>`;
 }
 
-function activityOf({ transcript: { turn, approvals }, summary }, online) {
-  if (!turn) return "";
+const ASKS = { call: "approval", plan: "plan", question: "question" };
+
+function activityOf({ transcript: { turn }, summary, busy, asking, work }, online) {
+  if (!busy) return "";
   if (!online) return "Waiting for the daemon";
   if (summary.status === "interrupted") return "Interrupted: the process that ran this turn has gone";
-  return turn.cancel ? "Stopping" : approvals.size ? "Waiting for approval" : "Working";
+  if (turn?.cancel) return "Stopping";
+  if (asking.length) return kindOfAsk(asking[0]) === "question" ? "Waiting for an answer" : "Waiting for approval";
+  return !turn && work.children.some((it) => it.summary.status !== "idle") ? "Subagents are at work" : "Working";
 }
 
 /** What is on its way to becoming a message, and what the turn is doing. */
 function Tail({ session }) {
   const online = useStore(connection).status === "open";
+  useStore(roster);
   const { turn } = session.transcript;
   const starting = session.queue.filter((it) => turn?.inputs.includes(it.input));
   const unsent = useStore(outbox).prompts.filter((it) => it.session === session.id);
@@ -91,14 +101,21 @@ function Tail({ session }) {
           </div>
         </div>`,
     )}
+    ${session.relayed.map(
+      (it) =>
+        html`<div key=${it.approval} class="tool relay" data-state="waiting">
+          <${Approval} asked=${it} session=${session} />
+        </div>`,
+    )}
     <div class="activity" role="status">
       ${activity && html`<span class="dot ${online ? session.summary.status : "idle"}" />${activity}`}
+      ${session.asking.length > 0 && !TOUCH && html`<kbd>Ctrl J</kbd>`}
     </div>`;
 }
 
 /** `target` is `{ seq }`: a new one is scrolled to, and one without a seq is the end. */
 export function Transcript({ session, target }) {
-  const { transcript, whole } = useStore(session);
+  const { transcript, whole, asking } = useStore(session);
   const [box, content, scroller] = [useRef(null), useRef(null), useRef(null)];
   const [following, setFollowing] = useState(true);
   const [reached, setReached] = useState(null);
@@ -120,11 +137,19 @@ export function Transcript({ session, target }) {
     return () => element.classList.remove("found");
   }, [reached]);
 
+  /** Go to what waits for an answer, and then to the next. Not to a button, which a stray key would press. */
   function review() {
-    const approval = content.current.querySelector(".approval");
-    scroller.current.show(approval.closest(".item"));
-    approval.focus({ preventScroll: true });
+    const waiting = [...content.current.querySelectorAll(".approval")];
+    const next = waiting[(waiting.findIndex((it) => it.contains(document.activeElement)) + 1) % waiting.length];
+    if (!next) return;
+    scroller.current.show(next.closest(".item, .relay"));
+    next.focus({ preventScroll: true });
   }
+  useKeys((event) => {
+    if (event.key !== "j" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    review();
+  });
 
   const blocks = Map.groupBy(transcript.items, (item) => Math.floor(item.seq / BLOCK_EVENTS));
   return html`<div class="transcript-frame">
@@ -140,9 +165,9 @@ export function Transcript({ session, target }) {
       </div>
     </div>
     ${!following &&
-    (transcript.approvals.size
+    (asking.length
       ? html`<button type="button" class="button jump" onClick=${review}>
-          <${Icon} name="shield" />Review the approval
+          <${Icon} name="shield" />Review the ${ASKS[kindOfAsk(asking[0])]}
         </button>`
       : html`<button type="button" class="button jump" onClick=${() => scroller.current.follow()}>
           <${Icon} name="down" />Latest

@@ -1,6 +1,6 @@
 // A session's tokens in the three views, and how full its context is.
 
-import { count, percent, roughly } from "./format.js";
+import { count, percent, roughly, totalOf } from "./format.js";
 import { html, useEffect, useRequest } from "./view.js";
 
 const VIEWS = [
@@ -17,7 +17,7 @@ const ROWS = [
   ["Cache read", (it) => tokens(it.cache_read)],
   ["Cache write", (it) => tokens(it.cache_write)],
   ["Output", (it) => tokens(it.output)],
-  ["Total", (it) => tokens(input(it) + it.output)],
+  ["Total", (it) => tokens(totalOf(it))],
   ["Cache hits", (it) => percent(it.cache_read, input(it))],
 ];
 
@@ -28,7 +28,7 @@ export function Usage({ session }) {
   useEffect(() => void session.refreshSpending(), [JSON.stringify(lines)]);
   const { spending } = session;
   if (!spending) return html`<p class="muted">There are no figures yet.</p>`;
-  const { context, capability } = spending;
+  const { context, capability, children } = spending;
   const cost = (view) => lines.find((it) => it.view === view)?.cost;
   return html`${context &&
     html`<div class="row">
@@ -60,5 +60,9 @@ export function Usage({ session }) {
         </tr>`}
       </tbody>
     </table>
+    ${totalOf(children) > 0 &&
+    html`<div class="row muted apart">
+      <span class="grow">Subagents, apart from these</span><span class="figure">${tokens(totalOf(children))}</span>
+    </div>`}
     ${!capability.healthy && html`<p class="problem">Auxiliary calls cannot be made: ${capability.reason}</p>`}`;
 }

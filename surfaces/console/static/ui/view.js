@@ -122,6 +122,7 @@ export const submitted = (act) => (event) => {
 /** A handler for which Esc means something other than cancelling the turn. */
 export const onEscape = (act) => (event) => {
   if (event.key !== "Escape" || event.defaultPrevented || event.isComposing) return;
+  if (event.target.closest("dialog")) return;
   event.preventDefault();
   act();
 };
