@@ -139,6 +139,7 @@ def test_a_task_with_a_steer_an_approval_a_kill_and_a_cancel_looks_the_same_ever
     send(page, "Be brief.", "Control+Enter")
     expect(other.get_by_label("Waiting messages")).to_have_text("SteeringBe brief.")
     button(other, "Allow").click()
+    page.bring_to_front()  # a click waits for frames, of which a tab behind another gets few
     said(page, "Half of a")
     assert (home.workspace / "a.txt").read_text() == "one\n"
     assert server.requests[1].user_texts[-1].endswith("Be brief.")
@@ -432,6 +433,7 @@ def test_a_phone_has_every_view_within_its_width(console, home, server, hold):
     expect(composer(other)).to_have_value("A private draft.")
 
     composer(other).fill("Another private draft.")
+    page.bring_to_front()
     button(page, "Log out").tap()
     for tab in (page, other):
         expect(tab.get_by_role("heading", name="Log in")).to_be_visible()
@@ -453,6 +455,7 @@ def test_commands_run_and_a_session_is_renamed_exported_archived_and_deleted(con
     send(page, "/nothing here")
     expect(page.locator(".notice")).to_contain_text("There is no command /nothing.")
     expect(composer(page)).to_have_value("/nothing here")
+    button(page.locator(".notice"), "Dismiss").click()
     send(page, "/compact")
     said(page, "Compacted the context on request")
     expect(page.get_by_label("Command output")).to_have_count(0)
@@ -482,6 +485,7 @@ def test_commands_run_and_a_session_is_renamed_exported_archived_and_deleted(con
     page.goto(f"{console.url}/#/s/{session}")
     expect(page.get_by_text("This session has been deleted")).to_be_visible()
     button(page, "Show archived sessions").click()
+    page.locator(".notice button").evaluate_all("all => all.forEach(it => it.click())")  # or they cover later tests
 
 
 def test_children_ask_through_their_parent_and_are_opened_and_stopped(console, home, server, client, page, hold):
