@@ -231,7 +231,7 @@ def test_streamed_markdown_is_drawn_as_the_whole_text_would_be(console, home, se
     more = (
         f"[file](src/ä.py) [`b.py`](b.py)\n\n- [x] did\n- [ ] will\n\nمرحبا\n\n{'>' * 60} deep\n\n" + "More.\n\n" * 93
     )
-    server.script = [Say(chunks=[more, *re.findall(r"(?s).{1,4}", text)], gap=0.02, hold=hold)]
+    server.script = [Say(chunks=[more, *re.findall(r"(?s).{1,4}", text)], gap=0.012, hold=hold)]
     console.show(page, client.create(home.workspace))
     send(page, "Go.")
     said(page, "The end.")

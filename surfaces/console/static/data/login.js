@@ -33,11 +33,14 @@ export async function logOut() {
   leave();
 }
 
+let leaving = false;
+
 /** Loading the page again closes its socket, and leaves nothing in memory. */
 function leave() {
   kept.clear("draft.");
   keptInTab.clear();
-  location.replace("/");
+  if (!leaving) location.replace("/");
+  leaving = true;
 }
 
 /** Leave when another tab logs out, even if this one was in the browser's history then, and heard nothing. */
