@@ -94,8 +94,8 @@ class Handle:
 
         return await self._session.ask(add)
 
-    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
-        session, started = self._session, JobStart(job, title, self._services.owner)
+    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]], wakes: bool = True) -> None:
+        session, started = self._session, JobStart(job, title, self._services.owner, wakes=wakes)
 
         async def body() -> Report:
             result = await work()

@@ -89,11 +89,13 @@ class Loop:
             if (it := (presets := self._services.tree[Presets]).get(preset)) is None:
                 raise Refused("invalid", f"There is no preset {preset!r}{nearest(preset, list(presets))}.")
             model, permission = model or it.model, permission or it.permission
-            narrowed = Preset(preset, it.tools, it.prompt, it.sections)
+            narrowed = Preset(preset, it.tools, it.prompt, it.sections, it.world)
         model, permission = self._services.models.usable(model), permission or self.permission
         session = secrets.token_hex(8) if key is None else hashlib.sha256(dumps([cwd, key])).hexdigest()[:16]
         try:
-            cwd = await self._services.world.admit(Place(session, cwd, permission))
+            cwd = await self._services.world.admit(
+                Place(session, cwd, permission, narrowed.world if narrowed else None)
+            )
         except WorldError as error:
             raise Refused("invalid", str(error)) from None
         try:

@@ -6,6 +6,7 @@ import secrets
 import attrs
 import trio
 
+from callboard.actors.seams.agent import place_of
 from callboard.actors.seams.tools import (
     EXECUTE,
     POST_EXECUTE,
@@ -18,7 +19,7 @@ from callboard.actors.seams.tools import (
     Finished,
     Tool,
 )
-from callboard.actors.seams.world import Place, WorldError
+from callboard.actors.seams.world import Lost, Unreachable, WorldError
 from callboard.actors.stage import Report, Stage
 from callboard.actors.state import Pending
 from callboard.actors.turn import cut_short, finish
@@ -30,6 +31,7 @@ from callboard.supervisor.refusal import Refused
 
 logger = logging.getLogger("callboard")
 
+ATTEMPTS = 3
 RESULT_LIMIT = 100_000
 """Characters of one result. The shipped tools stay well below it by themselves."""
 
@@ -65,8 +67,11 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
     async def allow(_: Call) -> Allow:
         return Allow()
 
-    place = Place(journal.summary.session, journal.state.settings.cwd, services.tools.permission(stage.agent))
-    call = Call(asked.call, tool, args, stage.agent, services.world.enter(place), output)
+    place = place_of(stage.agent, services.tools.permission(stage.agent))
+    try:
+        call = Call(asked.call, tool, args, stage.agent, services.world.enter(place), output)
+    except WorldError as error:
+        return Result(str(error), "error")
     if pending.answer and not pending.answer.allow:
         return Result(f"The user did not allow this call. {pending.answer.message}".strip(), "denied")
     sealed = "" if pending.begun else services.tools.sealed(stage.agent)
@@ -85,11 +90,22 @@ async def _pipeline(stage: Stage, pending: Pending) -> Result | ApprovalAsked:
         call = attrs.evolve(call, world=services.world.enter(attrs.evolve(place, permission="full-access")))
 
     async def execute(call: Call) -> Result:
-        try:
-            result = await (reconcile or call.tool.run)(call.args, call)
-            return storable(result if isinstance(result, Result) else Result(result))
-        except Exception as error:
-            return _failure(call, sole(error))
+        """A lost worker or link is to one call what a crash is to all, and has the same rules."""
+        run, loss = reconcile or call.tool.run, "It was cut off by a restart." * bool(reconcile)
+        for _ in range(ATTEMPTS):
+            try:
+                result = await run(call.args, call)
+                return storable(result if isinstance(result, Result) else Result(result))
+            except Exception as raised:
+                error = sole(raised)
+            if not isinstance(error, Lost | Unreachable if loss else Lost):
+                return _failure(call, error)
+            loss, run = str(error), call.tool.reconcile or call.tool.run
+            if call.tool.recovery == "unknown" or isinstance(error, Unreachable):
+                break
+        if call.tool.recovery == "again":
+            return Result(loss, "error")
+        return Result(f"{loss} {cut_short(journal.state.pending(asked.call) or pending, False).text}", "unknown")
 
     async def accept(finished: Finished) -> Result:
         return finished.result

@@ -174,7 +174,7 @@ def settle(state: State, reason: Reason, error: Problem | None = None, *first: E
 
 def end_job(job: JobStart, result: Result, by: str | None = None) -> list[Event]:
     """A job's end is news for the model. It wakes a daemon's session, unless the job was stopped on purpose."""
-    wakes = job.owner == "daemon" and result.status != "cancelled"
+    wakes = job.wakes and job.owner == "daemon" and result.status != "cancelled"
     news = f"Background job {job.job} ({job.title}) has ended.\n{result.text}"
     return [
         JobEnd(job.job, result.status, result.text, by),

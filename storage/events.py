@@ -137,6 +137,8 @@ class Preset:
     """Added to the system prompt."""
     sections: tuple[str, ...] | None = None
     """The sections of the system prompt that are kept."""
+    world: str | None = None
+    """The name of the world that it works in."""
 
 
 # The session and its inbox
@@ -470,6 +472,8 @@ class JobStart(Durable):
     """The turn whose cancel stops this errand. With none, any cancel does."""
     call: str | None = None
     """The call that waits for this errand, which does not outlast it."""
+    wakes: bool = True
+    """Whether its end starts a turn, or only waits for the next."""
 
 
 @event("job/stop")

@@ -48,7 +48,9 @@ def standing(goal: Goal) -> str:
 
 def subject(arguments: Json) -> str:
     """What a tool call is about."""
-    given = (arguments.get(name) for name in ("command", "file_path", "pattern", "prompt", "question", "summary"))
+    given = (
+        arguments.get(name) for name in ("command", "file_path", "pattern", "url", "prompt", "question", "summary")
+    )
     return str(next(filter(None, given), None) or dumps(arguments).decode())
 
 

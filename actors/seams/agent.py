@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import attrs
 
 from callboard.actors.seams.models import Emitter, Failure, Reply
+from callboard.actors.seams.world import Place
 from callboard.actors.state import State
 from callboard.storage.answers import Cancelled
 from callboard.storage.codec import storable
@@ -78,7 +79,7 @@ class Agent(Protocol):
     async def send(self, text: str, mode: Mode, origin: str) -> str:
         """Put input in the session's inbox."""
 
-    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]]) -> None:
+    async def start_job(self, job: str, title: str, work: Callable[[], Awaitable[Result]], wakes: bool = True) -> None:
         """Run `work` beyond the turn. The model is told of its result, or that it was lost."""
 
     async def wait_job(self, job: str, kill: bool = False, by: str | None = None) -> None: ...
@@ -170,6 +171,11 @@ DELETED = Emit[str]("agent/deleted")
 STATUS = Emit[Summary]("agent/status")
 
 
+def place_of(agent: Agent, permission: Permission) -> Place:
+    state = agent.state
+    return Place(agent.summary.session, state.settings.cwd, permission, state.preset.world if state.preset else None)
+
+
 def named_by(name: str, patterns: tuple[str, ...] | None) -> bool:
     return patterns is None or any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -200,6 +206,8 @@ class Template:
     model: str | None = None
     """Unless the client names one, as is the permission."""
     permission: Permission | None = None
+    world: str | None = None
+    """One of the `others` of the row `world`."""
 
 
 class Presets(Registry[Template]):

@@ -20,11 +20,25 @@ class WorldError(Exception):
         self.advice = f"{message} {HOW_TO_ASK}" if denied else message
 
 
+class Lost(WorldError):
+    """Its process, or the link to it, was lost in the middle. How far it got is unknown."""
+
+
+class Unreachable(WorldError):
+    """There is no link, so nothing was begun."""
+
+
+HERE = ""
+"""The name of the daemon's own machine, wherever sessions work."""
+
+
 @attrs.frozen
 class Place:
     session: str
     cwd: str
     permission: Permission
+    world: str | None = None
+    """As a preset names it. None is the usual one."""
 
 
 @attrs.frozen
@@ -67,6 +81,23 @@ class Sandbox:
     """What it does not guarantee."""
 
 
+@attrs.frozen(eq=False)
+class Screen:
+    text: str
+    """The lines that have scrolled off since it was last shown, and then those that are on it."""
+    code: int | None = None
+    """Set once the program has exited."""
+
+
+class Terminal(Protocol):
+    async def first(self) -> Screen: ...
+
+    async def exchange(self, keys: str, wait_s: float, until: str | None = None) -> Screen:
+        """Type, and wait at most this long for new output to pause, once it has had `until` in it."""
+
+    async def ended(self) -> Screen: ...
+
+
 OnOutput = Callable[[str], Awaitable[None]]
 
 
@@ -75,6 +106,10 @@ class Workspace(Protocol):
 
     @property
     def place(self) -> Place: ...
+
+    @property
+    def remote(self) -> bool:
+        """Whether its files are on another machine than the daemon."""
 
     async def resolve(self, path: str) -> str:
         """Where a path really leads."""
@@ -100,6 +135,21 @@ class Workspace(Protocol):
 
     async def grep(self, pattern: str, path: str | None, include: str | None) -> str: ...
 
+    async def survey(self, patterns: Sequence[str], folder: str | None = None) -> list[dict[str, str]]:
+        """The files at these relative paths, of which one part may be `*`, with stamps that change when they do.
+
+        There is a table for each folder from the git root down to the working one, or for just the one that is given.
+        """
+
+    async def stamps(self, suffixes: Sequence[str]) -> dict[str, str]:
+        """The same for all files of these kinds that a search would cover."""
+
+    def open_program(self, argv: Sequence[str], env: Mapping[str, str]) -> "AbstractAsyncContextManager[Program]":
+        """Run a language server or the like. Unless the session has full access, it can only read."""
+
+    def open_terminal(self, command: str, wait_s: float) -> AbstractAsyncContextManager[Terminal]:
+        """Run a shell command on a terminal. When the block is left, every process that it started is gone."""
+
     async def run(self, command: str, timeout_s: float | None, on_output: OnOutput, name: str) -> Exit:
         """Run a shell command. When this returns or is cancelled, every process that it started is gone."""
 
@@ -122,7 +172,7 @@ class World(Protocol):
     async def admit(self, place: Place) -> str:
         """The real path of its folder, if a session can work there."""
 
-    async def sandbox(self) -> Sandbox: ...
+    async def sandbox(self, place: Place | None = None) -> Sandbox: ...
 
     async def forget(self, session: str) -> None:
         """Remove a deleted session's temporary files."""
@@ -132,7 +182,7 @@ class World(Protocol):
     def open_program(
         self, argv: Sequence[str], cwd: str, env: Mapping[str, str]
     ) -> AbstractAsyncContextManager[Program]:
-        """Run something that the user configured, with no sandbox and with `env` added to what commands get.
+        """Run something that the user configured on the daemon's machine, unconfined and with `env` added.
 
         When the block is left, every process that it started is gone.
         """

@@ -64,6 +64,7 @@ def _run(it: Parser) -> None:
     it.add_argument("--json", action="store_true", help="print the session's events, one a line")
     it.add_argument("--image", type=Path, action="append", default=[], metavar="FILE", help="show the model an image")
     it.add_argument("--preset", metavar="NAME", help="narrow a new session to this preset")
+    it.add_argument("--cwd", metavar="FOLDER", help="work there, as on a far machine that has other paths")
     it.add_argument(
         "--goal", nargs="?", const="", metavar="TEXT", help="take turns until this is done; exit 0 if it is"
     )

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-import tempfile
+import shlex
 
 import trio
 
@@ -76,11 +76,15 @@ async def _sandbox(world: World) -> None:
     async def ignore(_: str) -> None:
         pass
 
-    with tempfile.TemporaryDirectory() as folder:
-        os.mkdir(inside := os.path.realpath(f"{folder}/workspace"))
-        ended = await world.enter(Place("doctor", inside, "workspace-write")).run(">in; >../out", 30, ignore, "trial")
-        if not os.path.exists(f"{inside}/in") or os.path.exists(f"{folder}/out"):
-            raise WorldError(f"Sandbox: {sandbox.name} did not pass a trial. {ended.output}")
+    free = world.enter(Place("doctor", "/", "full-access"))
+    made = await free.run('it=$(mktemp -d -p /tmp) && mkdir "$it/workspace" && realpath "$it"', 30, ignore, "trial")
+    if made.code or not (folder := made.output.strip()).startswith("/"):
+        raise WorldError(f"Sandbox: there is no room in /tmp for a trial. {made.output}")
+    confined = world.enter(Place("doctor", f"{folder}/workspace", "workspace-write"))
+    ended = await confined.run(">in; >../out", 30, ignore, "trial")
+    judge = f'it={shlex.quote(folder)}; [ -e "$it/workspace/in" -a ! -e "$it/out" ]; code=$?; rm -r "$it"; exit $code'
+    if (await free.run(judge, 30, ignore, "trial")).code:
+        raise WorldError(f"Sandbox: {sandbox.name} did not pass a trial. {ended.output}")
     holds = [
         "Commands write only in the workspace and a private temporary folder.",
         f"They have {'the network, as configured' if sandbox.network else 'no network'}, and no service sockets.",

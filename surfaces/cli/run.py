@@ -36,11 +36,15 @@ def main(args: argparse.Namespace) -> int:
     return trio.run(_run, args, text, tuple(image_of(path) for path in args.image))
 
 
+def _folder(given: str | None) -> str:
+    return given if given and given.startswith(("/", "~")) else os.path.abspath(given or ".")
+
+
 async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -> int:
     terms = Goal(check=args.check, max_turns=args.max_turns or 0, max_tokens=args.max_tokens)
     try:
         task = Task(
-            text, images, args.session, args.preset, os.getcwd(), args.json, None if args.goal is None else terms
+            text, images, args.session, args.preset, _folder(args.cwd), args.json, None if args.goal is None else terms
         )
     except FileNotFoundError:
         raise Refused("invalid", "The current folder has been deleted.") from None

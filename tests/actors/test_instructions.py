@@ -5,7 +5,7 @@ import pytest
 
 from callboard.actors.plugins.context.briefing import LIMIT
 from callboard.actors.plugins.context.instructions import WORDING, render
-from callboard.actors.plugins.world.local import Pool
+from callboard.actors.plugins.world.pool import Pool
 from support.model_server import Say
 from support.runtime import running
 
@@ -90,7 +90,7 @@ async def test_links_to_credentials_pipes_and_binaries_are_left_out(tmp_path, se
 async def test_a_session_without_files_asks_nothing_of_the_world(tmp_path, server, monkeypatch):
     async with running(tmp_path, server, rows=ROWS) as app:
         session, asked = await app.create(), []
-        monkeypatch.setattr(Pool, "__getattribute__", lambda it, name: asked.append(name))
+        monkeypatch.setattr(Pool, "perform", lambda it, request: asked.append(request))
         await app.turn(session)
         monkeypatch.undo()
         assert (asked, told(app, session)) == ([], [])

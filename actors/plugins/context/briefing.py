@@ -1,17 +1,16 @@
 """What files on disk have to tell a session, kept in its context as a message in the log."""
 
-import functools
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import attrs
 
-from callboard.actors.seams.agent import PRE_STEP, REQUEST, Agent, PreStep, Reject, Setup
-from callboard.actors.seams.world import Place, World, WorldError
+from callboard.actors.seams.agent import PRE_STEP, REQUEST, Agent, PreStep, Reject, Setup, place_of
+from callboard.actors.seams.world import HERE, Lost, Unreachable, Workspace, World, WorldError
 from callboard.storage.events import Permission, UserMessage
 from callboard.storage.log import Log
 from callboard.supervisor.hooks import Hooks, Next
@@ -23,16 +22,23 @@ LIMIT = 64 * 1024
 """Bytes of files' text in one message."""
 
 
-def project_folders(agent: Agent) -> list[Path]:
-    """From the git root down to the working folder, which stands alone outside a repository."""
-    upward = _upward(agent.state.settings.cwd)
-    root = next((at for at, folder in enumerate(upward) if os.access(f"{folder}/.git", os.F_OK)), 0)
-    return upward[root::-1]
+class File(NamedTuple):
+    path: Path
+    own: bool
+    """It is the user's, on the daemon's machine, and not the project's."""
 
 
-@functools.lru_cache(256)
-def _upward(cwd: str) -> list[Path]:
-    return [Path(cwd), *Path(cwd).parents]
+def enter(world: World, agent: Agent, own: bool, permission: Permission = "read-only") -> Workspace:
+    """Confined even for a session with full access: nobody asked for these files, and one may be a link to a key."""
+    place = place_of(agent, permission)
+    return world.enter(attrs.evolve(place, world=HERE) if own else place)
+
+
+async def survey(world: World, agent: Agent, patterns: Sequence[str], home: str | None) -> list[dict[File, str]]:
+    """The stamps of these files in the home, and then in each folder of the project from its root down."""
+    own = await enter(world, agent, True).survey(patterns, home) if home else []
+    tables = [*own, *await enter(world, agent, False).survey(patterns)]
+    return [{File(Path(path), at < len(own)): stamp for path, stamp in it.items()} for at, it in enumerate(tables)]
 
 
 def cut(text: str, size: int, rest: str) -> str:
@@ -46,31 +52,26 @@ def shown(path: Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-async def read(world: World, agent: Agent, path: Path, permission: Permission = "read-only") -> str:
-    """Confined even for a session with full access: nobody asked for this file, and it may be a link to a key."""
-    return await world.enter(Place(agent.summary.session, agent.state.settings.cwd, permission)).read(str(path))
-
-
 class Shelf(Generic[T]):
-    """What `load` makes of each file, until the file changes. Only `load` may use the world, which starts a process."""
+    """What `load` makes of each file, until the file changes."""
 
-    def __init__(self, load: Callable[[Agent, Path], Awaitable[T]]) -> None:
+    def __init__(self, load: Callable[[Agent, File], Awaitable[T]]) -> None:
         self._load = load
-        self._known: WeakKeyDictionary[Agent, dict[Path, tuple[object, T]]] = WeakKeyDictionary()
+        self._known: WeakKeyDictionary[Agent, dict[File, tuple[str, T]]] = WeakKeyDictionary()
 
-    async def of(self, agent: Agent, paths: Iterable[Path]) -> dict[Path, T]:
+    async def of(self, agent: Agent, tables: Iterable[dict[File, str]]) -> dict[File, T]:
         known, found = self._known.get(agent, {}), {}
-        for path in filter(os.path.lexists, paths):
+        for file, stamp in (it for table in tables for it in table.items()):
             try:
-                status = path.stat()
-                stamp = status.st_ino, status.st_size, status.st_ctime_ns
-                fresh = path in known and known[path][0] == stamp
-                found[path] = known[path] if fresh else (stamp, await self._load(agent, path))
+                fresh = file in known and known[file][0] == stamp
+                found[file] = known[file] if fresh else (stamp, await self._load(agent, file))
+            except (Lost, Unreachable):
+                raise
             except (OSError, ValueError, WorldError) as error:
-                logger.warning("%s is left out: %s", shown(path), error)
+                logger.warning("%s is left out: %s", shown(file.path), error)
         if found or known:
             self._known[agent] = found
-        return {path: value for path, (_, value) in found.items()}
+        return {file: value for file, (_, value) in found.items()}
 
 
 @attrs.frozen
@@ -96,7 +97,10 @@ def brief(hooks: Hooks, log: Log, wording: Wording, compose: Callable[[Agent], A
         held = next((it.text for it in ours if it.origin == wording.origin), "")
         if held and not new_turn:
             return ()
-        told, body = held.partition("\n\n")[2], await compose(agent)
+        try:
+            told, body = held.partition("\n\n")[2], await compose(agent)
+        except WorldError:  # what it was told last stands, and its calls will say what is wrong
+            return ()
         # The log hides secrets, so what it holds is compared with what it would hold.
         if body == told or log.seal(UserMessage(body))[0] == UserMessage(told):
             return ()

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from callboard.actors.plugins.context.briefing import LIMIT, Shelf, Wording, brief, cut, project_folders, read, shown
+from callboard.actors.plugins.context.briefing import LIMIT, File, Shelf, Wording, brief, cut, enter, shown, survey
 from callboard.actors.seams.agent import Agent
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.world import World
@@ -24,10 +24,10 @@ _IMPORT = re.compile(rf"^@(\./)?({'|'.join(map(re.escape, NAMES))})[ \t]*$", re.
 """Of the file beside it, which is read anyway."""
 
 
-def render(files: dict[Path, str]) -> str:
+def render(files: dict[File, str]) -> str:
     """Each text once. The longest give way first, so that one huge file cannot push out the others."""
     sources: dict[str, str] = {}
-    for path, text in files.items():
+    for (path, _), text in files.items():
         if text:
             sources.setdefault(text, shown(path))
     room, kept = LIMIT, dict[str, str]()
@@ -39,18 +39,18 @@ def render(files: dict[Path, str]) -> str:
 
 @plugin
 async def instructions(hooks: Hooks, log: Log, world: World, environment: Environment) -> None:
-    async def load(agent: Agent, path: Path) -> str:
+    async def load(agent: Agent, file: File) -> str:
         # The home is hidden from sessions, so its files need full access, unless a link leads somewhere doubtful.
-        real = Path(os.path.realpath(path))
-        own = path.parent == environment.home and real.name in NAMES
-        own = own and (not path.is_symlink() or not real.is_relative_to(agent.state.settings.cwd))
-        text = await (read(world, agent, real, "full-access") if own else read(world, agent, path))
+        real = Path(os.path.realpath(file.path))
+        sound = file.own and real.name in NAMES
+        sound = sound and (not file.path.is_symlink() or not real.is_relative_to(agent.state.settings.cwd))
+        space = enter(world, agent, file.own, "full-access" if sound else "read-only")
+        text = await space.read(str(real if sound else file.path))
         return _IMPORT.sub("", text[: 2 * LIMIT]).strip()
 
     shelf = Shelf(load)
 
     async def compose(agent: Agent) -> str:
-        folders = (environment.home, *project_folders(agent))
-        return render(await shelf.of(agent, (folder / name for folder in folders for name in NAMES)))
+        return render(await shelf.of(agent, await survey(world, agent, NAMES, str(environment.home))))
 
     brief(hooks, log, WORDING, compose)

@@ -1,16 +1,13 @@
 """Skills: a catalogue in the context, and a tool that loads one."""
 
 import contextlib
-import logging
-import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 import attrs
 
-from callboard.actors.plugins.context.briefing import LIMIT, Shelf, Wording, brief, cut, project_folders, read, shown
+from callboard.actors.plugins.context.briefing import LIMIT, File, Shelf, Wording, brief, cut, enter, shown, survey
 from callboard.actors.seams.agent import Agent, named_by
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.tools import Call, Effect, Tools
@@ -20,11 +17,7 @@ from callboard.storage.log import Log
 from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks
 
-logger = logging.getLogger("callboard")
-
 FOLDER = ".agents/skills"
-MOST = 500
-"""Entries of one skills folder that are looked at."""
 NAME, DESCRIPTION = 64, 1024
 """Characters."""
 _USE = "When a task matches one, load it with the skill tool before you start, and follow it."
@@ -48,7 +41,7 @@ class Load:
 class Skill:
     name: str
     description: str
-    path: Path
+    file: File
 
 
 @attrs.define
@@ -85,40 +78,29 @@ def field(front: str, key: str) -> str:
     return " ".join(value.split())
 
 
-def parse(path: Path, text: str) -> Skill:
+def parse(file: File, text: str) -> Skill:
     front, body = split(text)
-    name = field(front, "name").partition(" #")[0] or shown(Path(path.parent.name))
+    name = field(front, "name").partition(" #")[0] or shown(Path(file.path.parent.name))
     if not (description := field(front, "description") or body.partition("\n")[0].lstrip("# ")):
         raise ValueError("it has neither a description nor a body")
-    return Skill(name[:NAME], description[:DESCRIPTION], path)
-
-
-def _files(folder: Path) -> Iterator[Path]:
-    try:
-        names = sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except OSError as error:
-        logger.warning("%s is left out: %s", shown(folder), error)
-        return
-    if len(names) > MOST:
-        logger.warning("Only the first %d entries of %s are looked at", MOST, shown(folder))
-    yield from (folder / name / "SKILL.md" for name in names[:MOST])
+    return Skill(name[:NAME], description[:DESCRIPTION], file)
 
 
 @plugin
 async def skills(hooks: Hooks, log: Log, world: World, tools: Tools, environment: Environment) -> None:
-    async def describe(agent: Agent, path: Path) -> Skill:
-        return parse(path, await read(world, agent, path))
+    async def read(agent: Agent, file: File) -> str:
+        return await enter(world, agent, file.own).read(str(file.path))
+
+    async def describe(agent: Agent, file: File) -> Skill:
+        return parse(file, await read(agent, file))
 
     shelf = Shelf(describe)
-    homes = [Path(home)] if (home := environment.variables.get("HOME")) else []
 
     async def find(agent: Agent) -> dict[str, Skill]:
         """The nearest first, and of one name only the nearest."""
-        folders = dict.fromkeys([*reversed(project_folders(agent)), *homes])
+        tables = await survey(world, agent, [f"{FOLDER}/*/SKILL.md"], environment.variables.get("HOME"))
         found: dict[str, Skill] = {}
-        for skill in (await shelf.of(agent, (path for it in folders for path in _files(it / FOLDER)))).values():
+        for skill in (await shelf.of(agent, reversed(tables))).values():
             found.setdefault(skill.name, skill)
         return found
 
@@ -132,7 +114,9 @@ async def skills(hooks: Hooks, log: Log, world: World, tools: Tools, environment
         found = await find(call.agent)
         if (skill := found.get(args.name)) is None:
             return Result(f"There is no skill {args.name!r}. The skills are: {', '.join(found) or 'none'}.", "error")
-        body = cut(split(await read(world, call.agent, skill.path))[1], LIMIT, shown(skill.path))
-        return f"This skill's folder, where its relative paths start, is {shown(skill.path.parent)}\n\n{body}"
+        body = cut(split(await read(call.agent, skill.file))[1], LIMIT, shown(skill.file.path))
+        if skill.file.own and call.world.remote:
+            return f"This skill's other files are not on the machine where you work.\n\n{body}"
+        return f"This skill's folder, where its relative paths start, is {shown(skill.file.path.parent)}\n\n{body}"
 
     brief(hooks, log, WORDING, catalogue)

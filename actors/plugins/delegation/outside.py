@@ -9,9 +9,10 @@ import functools
 import attrs
 
 from callboard.actors.plugins.delegation.subagents import title_of
-from callboard.actors.seams.agent import STREAM, Agent, Sessions, Stream
+from callboard.actors.seams.agent import STREAM, Agent, Sessions, Stream, place_of
 from callboard.actors.seams.models import Failure, Link, Models, Provider, Reply
 from callboard.actors.seams.work import Subagents
+from callboard.actors.seams.world import World
 from callboard.storage.events import ModelChoice, Permission, Settings
 from callboard.storage.work import ChildMessage
 from callboard.supervisor.compose import Tree, plugin
@@ -47,6 +48,10 @@ async def outside(config: dict[str, Outside], tree: Tree, models: Models, hooks:
         return
 
     async def beget(name: str, parent: Agent, first: ChildMessage, permission: Permission) -> None:
+        if tree[World].enter(place_of(parent, permission)).remote:
+            raise Refused(
+                "invalid", "An outside agent runs on the daemon's machine, and this session works on another."
+            )
         settings = Settings(parent.state.settings.cwd, f"{PROVIDER}/{name}", permission)
         await tree[Sessions].beget(parent.summary.session, first.child, settings, title_of(first.text))
 

@@ -19,6 +19,9 @@ from callboard.supervisor.compose import Tree, plugin
 from callboard.supervisor.hooks import Hooks, Next
 from callboard.supervisor.refusal import Refused
 
+FETCH = "web_fetch"
+_TYPED = {"terminal_open": "command", "terminal_send": "text"}
+
 
 @attrs.frozen
 class Config:
@@ -62,6 +65,10 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
 
     async def subject_of(call: Call) -> Subject:
         name = call.tool.name
+        if name == FETCH:
+            return rules.host(name, call.args.url)
+        if name in _TYPED:  # what could not be run by bash cannot be typed either
+            return attrs.evolve(rules.command(name, getattr(call.args, _TYPED[name])), like="bash")
         if not any(rule.subject and rule.tool.fullmatch(name) for rule in (*deny, *ask, *allow)):
             return Subject(name, None, [])
         if isinstance(command := getattr(call.args, "command", None), str):
@@ -73,10 +80,12 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
     async def need(call: Call) -> tuple[str | None, bool]:
         """Why the session's permission is not enough for this call, and whether a yes lifts the sandbox."""
         permission = call.world.place.permission
+        if call.tool.name == FETCH:
+            return f"Fetch from {rules.site(call.args.url)}.", False
         if permission != "full-access" and call.tool.name == "bash":
             if call.args.escalate:
                 return f"Run outside the sandbox: {call.args.escalate}", True
-            if (await world.sandbox()).name == "none":
+            if (await world.sandbox(call.world.place)).name == "none":
                 return "This machine has no sandbox, so the command would run with all your access.", True
         if permission == "read-only" and call.tool.effect is Effect.ANYTHING:
             return f"The session is read-only, and {call.tool.name} may change things.", False
@@ -89,7 +98,10 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
                 f"The rule {rule.text!r} forbids this call. Do not work around it; tell the user if it is needed."
             )
         reason, unconfined = await need(call)
-        exact = f"{call.tool.name}({getattr(call.args, 'command', None) or _plain(call)})"
+        about = rules.site(call.args.url) if call.tool.name == FETCH else getattr(call.args, "command", None)
+        exact = f"{call.tool.name}({about or _plain(call)})"
+        if call.tool.name == FETCH:  # which here means that it may be a private address
+            unconfined = subject.allowed_by([it for it in allow if it.names_address])
         reasons = [others.reason] if isinstance(others, Ask) else []
         if rule := subject.caught_by(ask):
             reasons.append(f"The rule {rule.text!r} asks for approval.")

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -31,6 +32,12 @@ class Rule:
     loosely: re.Pattern[str] | None
     """With any words between its own, as `git push --force` is in `git -C a push origin --force`."""
 
+    @property
+    def names_address(self) -> bool:
+        """Whether it is for an IP address, a range such as `10.0.*`, or localhost."""
+        address = r"localhost|\d+(\.\d+){3}|(\d+\.)+\*|\[[\da-f:]+[*\]]\]?"
+        return bool(re.search(rf"\(({address})(:\d+)?\)$", self.text.strip()))
+
     @classmethod
     def parse(cls, text: str) -> "Rule":
         if not (found := _RULE.fullmatch(text.strip())):
@@ -49,6 +56,8 @@ class Subject:
     """To be allowed, each part must match in one of its spellings. None if the parts cannot be known for sure."""
     glimpses: list[str]
     """To be denied or asked about, it is enough that one of these matches."""
+    like: str = ""
+    """Another tool, whose rules for denying and asking catch it too."""
 
     def allowed_by(self, rules: list[Rule]) -> bool:
         patterns = [rule.subject for rule in rules if rule.tool.fullmatch(self.tool)]
@@ -61,7 +70,8 @@ class Subject:
 
     def caught_by(self, rules: list[Rule]) -> Rule | None:
         for rule in rules:
-            if rule.tool.fullmatch(self.tool) and (not rule.loosely or any(map(rule.loosely.fullmatch, self.glimpses))):
+            named = rule.tool.fullmatch(self.tool) or (self.like and rule.tool.fullmatch(self.like))
+            if named and (not rule.loosely or any(map(rule.loosely.fullmatch, self.glimpses))):
                 return rule
         return None
 
@@ -87,6 +97,16 @@ def _simple_commands(text: str) -> list[list[str]] | None:
             parts.append([" ".join(words)])
         start = after
     return parts
+
+
+def site(url: str) -> str:
+    """Of an address in its normal form: the host, with its port unless that is the usual one."""
+    return urlsplit(url).netloc
+
+
+def host(tool: str, url: str) -> Subject:
+    name, port = re.sub(r":\d+$", "", whole := site(url)).rstrip("."), re.findall(r":\d+$", whole)
+    return Subject(tool, [spellings := [name, name + "".join(port)]], spellings)
 
 
 def path(tool: str, cwd: str, given: str, real: str) -> Subject:

@@ -185,7 +185,11 @@ async def goals(
         if isinstance(verdict := await next(call), Deny) or not isinstance(call.args, Report):
             return verdict
         check = call.args.status == "done" and _goal(call.agent).check
-        if check and call.world.place.permission != "full-access" and (await world.sandbox()).name == "none":
+        if (
+            check
+            and call.world.place.permission != "full-access"
+            and (await world.sandbox(call.world.place)).name == "none"
+        ):
             return Ask("This machine has no sandbox for the goal's check.", check, unconfined=True)
         return verdict
 

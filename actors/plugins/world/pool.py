@@ -2,28 +2,21 @@
 
 import base64
 import contextlib
-import os
 import socket
-import subprocess
-import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import orjson
 import trio
 
-import callboard
-from callboard.actors.seams.world import OnOutput, WorldError
+from callboard.actors.plugins.world.launchers import STOP_S, Launcher, Link
+from callboard.actors.seams.world import Lost, OnOutput, WorldError
 from callboard.storage.codec import dumps
 
 IDLE_WORKERS = 4
-STOP_S = 5
-"""How long a cancel waits to hear that the processes are gone."""
+FILE_OPERATIONS = 32
+"""At once, over all sessions of a machine. Each is a process."""
 STDERR_TAIL = 2000
-
-# Isolated, so that nothing in the workspace or the environment is imported.
-_START = "import sys; sys.path += sys.argv[2:]; from {0} import main; main()"
-_LAUNCHER = "callboard.actors.plugins.world.core.launcher"
 
 
 class Worker:
@@ -59,8 +52,8 @@ class Worker:
 class Relay:
     """A program at the far end of a worker's line."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker, self._stderr = worker, b""
+    def __init__(self, worker: Worker, launcher: Launcher) -> None:
+        self._worker, self._launcher, self._stderr = worker, launcher, b""
 
     @property
     def stderr(self) -> str:
@@ -76,65 +69,94 @@ class Relay:
             if len(self._stderr) > STDERR_TAIL:  # cut between words, since half a secret cannot be recognised
                 self._stderr = b"".join(self._stderr[-STDERR_TAIL:].split(None, 1)[1:])
         if message is None:
-            raise WorldError("The process that owned it died.")
+            raise Lost(self._launcher.loss())
         if "stdout" in message:
             return base64.b64decode(message["stdout"])
         raise WorldError(message.get("refusal") or f"It exited with code {message['result']}.")
 
 
 class Pool:
-    """The launcher starts with the first operation, so a session that uses no tool costs no process."""
-
-    def __init__(self, settings: Mapping[str, object], environment: Mapping[str, str]) -> None:
-        self._settings, self._environment = settings, environment
-        self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher, self.remote = launcher, isinstance(launcher, Link)
+        self.turns = trio.CapacityLimiter(FILE_OPERATIONS)
+        self.used = False
+        """Since it was last closed."""
         self._idle: list[Worker] = []
+        self._busy, self._used_at = 0, trio.current_time()
+        self._description: Any = None
+
+    @property
+    def idle_s(self) -> float:
+        return 0 if self._busy else trio.current_time() - self._used_at
+
+    async def describe(self) -> Any:
+        self._description = self._description or await self.perform({"op": "sandbox", "place": None, "args": {}})
+        return self._description
 
     async def perform(self, request: Mapping[str, object], on_output: OnOutput | None = None) -> Any:
         await trio.lowlevel.checkpoint_if_cancelled()
-        worker, answer = await self._take(), None
-        try:
-            with contextlib.suppress(ConnectionError):
-                await worker.send(dumps(request) + b"\n")
-                answer = await _answer(worker, on_output)
-        except trio.Cancelled:
-            with trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError):
-                worker.line.shutdown(socket.SHUT_WR)
-                await _answer(worker, on_output)
-            raise
-        finally:
-            if answer and len(self._idle) < IDLE_WORKERS:
-                self._idle.append(worker)
-            else:
-                worker.line.close()
+        with self._using():
+            worker, answer = await self._take(), None
+            try:
+                with contextlib.suppress(ConnectionError):
+                    await worker.send(dumps(request) + b"\n")
+                    answer = await _answer(worker, on_output)
+            except trio.Cancelled:
+                with trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError):
+                    worker.line.shutdown(socket.SHUT_WR)
+                    await _answer(worker, on_output)
+                raise
+            finally:
+                if answer and len(self._idle) < IDLE_WORKERS:
+                    self._idle.append(worker)
+                else:
+                    worker.line.close()
         if answer is None:
-            raise WorldError("The process that was doing this died. How far it got is unknown.")
+            raise Lost(self.launcher.loss())
         if "refusal" in answer:
             raise WorldError(answer["refusal"], answer["denied"])
         return answer["result"]
 
     @contextlib.asynccontextmanager
-    async def open_program(self, args: Mapping[str, object]) -> AsyncIterator[Relay]:
-        relay = Relay(worker := await self._take())
-        try:
-            await relay.send(dumps({"op": "program", "place": None, "args": args}) + b"\n")
-            await relay.receive()  # it has started, and from here on the line is its input
-            yield relay
-        finally:
-            with worker.line, trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError, WorldError):
-                worker.line.shutdown(socket.SHUT_WR)
-                while True:
-                    await relay.receive()
+    async def open_worker(self, request: Mapping[str, object]) -> AsyncIterator[Worker]:
+        """For a request after which the line is the program's. When the block is left, its processes are gone."""
+        with self._using():
+            worker = await self._take()
+            try:
+                with contextlib.suppress(ConnectionError):
+                    await worker.send(dumps(request) + b"\n")
+                yield worker
+            finally:
+                with worker.line, trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError):
+                    worker.line.shutdown(socket.SHUT_WR)
+                    while await worker.receive():
+                        pass
+
+    @contextlib.asynccontextmanager
+    async def open_program(self, request: Mapping[str, object]) -> AsyncIterator[Relay]:
+        async with self.open_worker(request) as worker:
+            await (relay := Relay(worker, self.launcher)).receive()  # it has started
+            try:
+                yield relay
+            finally:
+                with trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError, WorldError):
+                    worker.line.shutdown(socket.SHUT_WR)
+                    while True:
+                        await relay.receive()  # for its last words
 
     async def aclose(self) -> None:
+        self.used = False
         while self._idle:
             self._idle.pop().line.close()
-        if self._launcher:
-            (process, line), self._launcher = self._launcher, None
-            line.close()
-            with trio.move_on_after(STOP_S):
-                while process.poll() is None:
-                    await trio.to_thread.run_sync(_wait_briefly, process)
+        await self.launcher.aclose()
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        self._busy, self.used = self._busy + 1, True
+        try:
+            yield
+        finally:
+            self._busy, self._used_at = self._busy - 1, trio.current_time()
 
     async def _take(self) -> Worker:
         while self._idle:
@@ -150,49 +172,11 @@ class Pool:
         ours.setblocking(False)
         with theirs:
             try:
-                await self._hand_over(theirs)
+                await self.launcher.hand_over(theirs)
             except BaseException:
                 ours.close()
                 raise
         return Worker(ours)
-
-    async def _hand_over(self, theirs: socket.socket) -> None:
-        while True:
-            if self._launcher and self._launcher[0].poll() is not None:
-                self._launcher[1].close()
-                self._launcher = None
-            self._launcher = self._launcher or self._launch()
-            try:
-                socket.send_fds(self._launcher[1], [b"w"], [theirs.fileno()])
-            except BlockingIOError:
-                await trio.sleep(0.005)
-            else:
-                return
-
-    def _launch(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        ours, theirs = socket.socketpair()
-        ours.setblocking(False)
-        roots = [os.path.dirname(os.path.dirname(module.__file__ or "")) for module in (callboard, trio)]
-        argv = [
-            sys.executable,
-            "-I",
-            "-S",
-            "-X",
-            "utf8",
-            "-c",
-            _START.format(_LAUNCHER),
-            dumps(self._settings).decode(),
-        ]
-        with theirs:
-            process = subprocess.Popen(
-                [*argv, *roots],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                cwd="/",
-                env=self._environment,
-                start_new_session=True,  # out of reach of Ctrl-C, and of a kill of the runtime's group
-            )
-        return process, ours
 
 
 async def _answer(worker: Worker, on_output: OnOutput | None) -> dict[str, Any] | None:
@@ -200,8 +184,3 @@ async def _answer(worker: Worker, on_output: OnOutput | None) -> dict[str, Any] 
         if on_output:
             await on_output(message["output"])
     return message
-
-
-def _wait_briefly(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(0.2)

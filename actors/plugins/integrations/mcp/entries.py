@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from callboard.actors.plugins.world.variables import without_secrets
+from callboard.actors.plugins.world.core.variables import without_secrets
 from callboard.actors.seams.environment import Credentials
 from callboard.storage.secrets import Secrets
 from callboard.supervisor.refusal import Refused

@@ -9,7 +9,7 @@ import trio
 from callboard.actors.plugins.integrations.mcp.config import FILE
 from callboard.actors.plugins.integrations.mcp.roster import Roster, Setting, stamp
 from callboard.actors.plugins.integrations.mcp.server import Server
-from callboard.actors.seams.agent import Agent
+from callboard.actors.seams.agent import Agent, place_of
 from callboard.actors.trust import PROJECT_FILE, Trust
 from callboard.storage.events import Json
 from callboard.storage.rows import Summary
@@ -51,10 +51,11 @@ class Rosters:
     def servers(self, agent: Agent) -> list[Server]:
         """Of servers with one name, the client's comes before the project's, and that before the home's."""
         cwd = agent.state.settings.cwd
-        if cwd not in self._projects and stamp(f"{cwd}/{PROJECT_FILE}"):
+        here = stamp(f"{cwd}/{PROJECT_FILE}") and not self._setting.world.enter(place_of(agent, "read-only")).remote
+        if here and cwd not in self._projects:
             word = Trust(self._setting.environment.home, Path(cwd))
             self._projects[cwd] = Roster(self._setting, Path(cwd, PROJECT_FILE), word)
-        if project := self._projects.get(cwd):
+        if project := self._projects.get(cwd) if here else None:
             project.used = trio.current_time()
             self._refresh(project)
         rosters = filter(None, (self._home, project, self._brought.get(agent.summary.session)))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import select
+import subprocess
 import time
 
 from callboard.actors.plugins.world.core import family, sandbox, scratch
@@ -19,7 +20,7 @@ _READ = 1 << 16
 _REAP_S = 1.0
 
 
-def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, name: str) -> dict[str, object]:
+def prepare(bounds: Bounds, command: str) -> None:
     if "\0" in command:
         raise Refusal("A command cannot contain a NUL character.")
     if len(command.encode()) > LONGEST:
@@ -28,12 +29,18 @@ def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, n
         raise Refusal(f"The workspace {bounds.cwd} is gone.")
     bounds.check()
     scratch.prepare(bounds.scratch)
+
+
+def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, name: str) -> dict[str, object]:
+    """It has no terminal and nothing to read, so it cannot wait for a person."""
+    prepare(bounds, command)
     output = Output(os.path.join(bounds.output, re.sub(r"[^\w-]", "_", name)[:100] + ".txt"), outbox.show)
+    argv = [bounds.machine.shell, "-c", command, os.path.basename(bounds.machine.shell)]
     with guarding(bounds) as guard, contextlib.ExitStack() as stack:
         reading, writing = os.pipe()
         stack.callback(os.close, reading)
         try:
-            process = sandbox.spawn(bounds, guard, ["bash", "-c", command], writing)
+            process = sandbox.spawn(bounds, list(guard.frozen), argv, subprocess.DEVNULL, writing, writing)
         finally:
             os.close(writing)
         try:
@@ -85,7 +92,6 @@ def _watch(pid: int, pipe: int, outbox: Outbox, output: Output, timeout_s: float
                 output.flush()
             if now >= reap_at:
                 reap_at = now + _REAP_S
-                for orphan in set(family.children()) - {pid}:
-                    os.waitpid(orphan, os.WNOHANG)
+                family.reap(pid)
     finally:
         os.close(exited)

@@ -27,6 +27,11 @@ def children() -> list[int]:
         return [int(pid) for pid in file.read().split()]
 
 
+def reap(but: int) -> None:
+    for orphan in set(children()) - {but}:
+        os.waitpid(orphan, os.WNOHANG)
+
+
 def kill(pids: list[int]) -> None:
     """Kill these children, and the groups that they lead. Unreaped, their ids cannot have been used again."""
     for pid in pids:

@@ -14,7 +14,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypedDict
 
 from callboard.actors.plugins.world.core import git_config, nodes, repositories
@@ -37,6 +37,8 @@ class Guard:
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
         self.notes: list[str] = []
+        self.review: Callable[[], None] = lambda: None
+        """Undo what has been planted so far."""
         self.own = bounds.guarded([]) if bounds.writes else []
         self.frozen: dict[str, int] = {}
         """What the sandbox is to mount read-only, with the inodes that it thereby holds."""
@@ -138,11 +140,16 @@ def guarding(bounds: Bounds) -> Iterator[Guard]:
             fcntl.flock(users, fcntl.LOCK_SH)
         if lost := [path for path, node in record["nodes"].items() if node == nodes.UNREADABLE]:
             raise Refusal(f"{lost[0]} is too large, or unreadable, to be guarded from commands.", denied=True)
+
+        def review() -> None:
+            with _shared(folder, record) as latest:
+                guard.undo(latest)
+
+        guard.review = review
         try:
             yield guard
         finally:
-            with _shared(folder, record) as latest:
-                guard.undo(latest)
+            review()
 
 
 @contextlib.contextmanager

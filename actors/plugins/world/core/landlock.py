@@ -22,7 +22,7 @@ _EXECUTE, _WRITE, _READ, _LIST, _MAKE_CHAR, _MAKE_BLOCK = 1, 2, 4, 8, 1 << 6, 1 
 _TRUNCATE, _RESOLVE_UNIX = 1 << 14, 1 << 16
 _ABSTRACT_SOCKETS, _SIGNALS = 1, 2
 _NO_NEW_PRIVS, _SET_SECCOMP, _CAP_DAC_OVERRIDE = 38, 22, 2
-_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
 
 def version() -> int:

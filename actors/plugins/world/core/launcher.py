@@ -22,9 +22,12 @@ _SWEEP_S = 24 * 3600
 
 
 def main() -> None:
-    machine = Machine(**json.loads(sys.argv[1]))
     line = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    serve(Machine(**json.loads(sys.argv[1])), line)
+
+
+def serve(machine: Machine, line: socket.socket) -> None:
     family.adopt_orphans()
     family.children()  # fail now if this kernel cannot list them
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import shutil
 from collections.abc import Iterable
 
 from callboard.actors.plugins.world.core import bubblewrap, landlock
@@ -29,7 +30,8 @@ _UNATTENDED = {"PAGER": "cat", "GIT_PAGER": "cat", "GIT_EDITOR": "true", "GIT_TE
 
 class Machine:
     def __init__(self, home: str, sandbox: str, network: bool, writable: list[str], hidden: list[str]) -> None:
-        self.home = os.path.realpath(home)
+        self.home = os.path.realpath(home := os.path.expanduser(home))
+        self.shell = shutil.which("bash", path=os.defpath) or shutil.which("bash") or "/bin/sh"
         self.scratch = os.path.join(self.home, "scratch")
         self.network = network
         self.environment = dict(os.environ) | _UNATTENDED

@@ -11,8 +11,9 @@ import select
 import signal
 import subprocess
 
-from callboard.actors.plugins.world.core import family
+from callboard.actors.plugins.world.core import command, family, sandbox
 from callboard.actors.plugins.world.core.access import Refusal
+from callboard.actors.plugins.world.core.bounds import Bounds
 from callboard.actors.plugins.world.core.outbox import Outbox
 
 GRACE_S = 0.5
@@ -21,12 +22,16 @@ _READ = 1 << 16
 _REAP_MS = 5000
 
 
-def run(outbox: Outbox, argv: list[str], cwd: str, env: dict[str, str]) -> int:
+def run(bounds: Bounds | None, outbox: Outbox, argv: list[str], cwd: str, env: dict[str, str]) -> int:
     pipe = subprocess.PIPE
     try:
-        process = subprocess.Popen(
-            argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=os.environ | env, start_new_session=True
-        )
+        if bounds:
+            command.prepare(bounds, "")
+            process = sandbox.spawn(bounds, [], argv, pipe, pipe, pipe, env)
+        else:
+            process = subprocess.Popen(
+                argv, 0, stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=os.environ | env, start_new_session=True
+            )
     except ValueError as error:
         raise Refusal(f"Cannot run {argv[0]!r}: {error}.") from None
     assert process.stdin and process.stdout and process.stderr
@@ -76,8 +81,7 @@ def _relay(outbox: Outbox, pid: int, exited: int, stdin: int, streams: dict[int,
         for fd in ready.keys() & streams.keys():
             if not _forward(outbox, fd, streams[fd]):
                 del streams[fd]
-        for orphan in set(family.children()) - {pid}:
-            os.waitpid(orphan, os.WNOHANG)
+        family.reap(pid)
 
 
 def _forward(outbox: Outbox, fd: int, name: str) -> bool:

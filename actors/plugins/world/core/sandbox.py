@@ -4,23 +4,30 @@ import contextlib
 import os
 import socket
 import subprocess
+from collections.abc import Mapping
 
 from callboard.actors.plugins.world.core import bubblewrap, landlock, seccomp
 from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.bounds import Bounds
-from callboard.actors.plugins.world.core.guard import Guard
 
 _NAMESPACED = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
 
 
-def spawn(bounds: Bounds, guard: Guard, argv: list[str], output: int) -> "subprocess.Popen[bytes]":
-    """It has no terminal and nothing to read, so it cannot wait for a person."""
+def spawn(
+    bounds: Bounds,
+    frozen: list[str],
+    argv: list[str],
+    stdin: int,
+    stdout: int,
+    stderr: int,
+    env: Mapping[str, str] = {},
+) -> "subprocess.Popen[bytes]":
     machine, confine, passed = bounds.machine, None, []
     with contextlib.ExitStack() as stack:
         if not bounds.confined:
             pass
         elif machine.bwrap:
-            options = bubblewrap.arguments(bounds, list(guard.frozen))
+            options = bubblewrap.arguments(bounds, frozen)
             if seccomp.SUPPORTED:
                 passed.append(fd := os.memfd_create("seccomp"))
                 stack.callback(os.close, fd)
@@ -36,10 +43,11 @@ def spawn(bounds: Bounds, guard: Guard, argv: list[str], output: int) -> "subpro
         return subprocess.Popen(
             argv,
             cwd=bounds.cwd,
-            env=bounds.environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            env={**bounds.environment(), **env},
+            bufsize=0,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
             pass_fds=passed,
             preexec_fn=confine,
             start_new_session=True,

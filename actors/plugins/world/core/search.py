@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
 
-from callboard.actors.plugins.world.core import globs, ripgrep
+from callboard.actors.plugins.world.core import globs, ripgrep, survey
 from callboard.actors.plugins.world.core.access import Access, Refusal
 from callboard.actors.plugins.world.core.opening import missing, open_file, printable, shown
 from callboard.actors.plugins.world.core.scanning import Scanner, portable, searchable
@@ -46,6 +46,12 @@ def glob(access: Access, pattern: str, path: str | None) -> str:
         notes.append(f"The first {len(found)} of {count:,} files. Narrow the pattern or the path to see others.")
     rows = [shown(access, os.path.join(root, relative)) for relative in found]
     return _answer(rows, notes, f"No files match {printable(pattern)} in {printable(root)}. {SKIPPED}")
+
+
+def stamps(access: Access, suffixes: list[str]) -> dict[str, str]:
+    tree = Tree(access, access.cwd)
+    paths = (tree.root + it for it in tree.files() if it.endswith(tuple(suffixes)))
+    return {path: survey.stamp(path) for path in islice(paths, 50_000)}
 
 
 def grep(access: Access, pattern: str, path: str | None, include: str | None) -> str:

@@ -10,12 +10,13 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from callboard.actors.plugins.world.core import command, family, program, reading, search, writing
+from callboard.actors.plugins.world.core import command, family, program, reading, search, survey, writing
 from callboard.actors.plugins.world.core.access import Access, Refusal
 from callboard.actors.plugins.world.core.machine import Machine
 from callboard.actors.plugins.world.core.outbox import Outbox
@@ -26,6 +27,7 @@ _READS: dict[str, Callable[..., object]] = {
     "page": reading.page,
     "glob": search.glob,
     "grep": search.grep,
+    "stamps": search.stamps,
 }
 _WRITES: dict[str, Callable[..., object]] = {"write": writing.write, "edit": writing.edit}
 
@@ -49,19 +51,29 @@ def serve(line: socket.socket, machine: Machine) -> None:
                 outbox.send(
                     refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False
                 )
-            if asked["op"] == "program":
+            if asked["op"] in ("program", "terminal"):
                 return  # what is left on the line was its input, and is no request
 
 
 def _perform(line: socket.socket, machine: Machine, outbox: Outbox, op: str, place: Any, args: Any) -> object:
     if op == "sandbox":
         return machine.describe()
-    if op == "program":
-        return program.run(outbox, **args)
-    bounds = machine.bounds(**place)
-    if op == "check":
-        bounds.check()
+    if op == "forget":
+        shutil.rmtree(os.path.join(machine.scratch, args["session"]), ignore_errors=True)
         return None
+    if op == "admit":
+        machine.bounds(**place | {"cwd": (real := survey.admit(place["cwd"]))}).check()
+        return real
+    if op == "program":  # nothing guards what it might plant, so a confined one cannot write
+        permission = place and place["permission"].replace("workspace-write", "read-only")
+        return program.run(place and machine.bounds(**place | {"permission": permission}), outbox, **args)
+    bounds = machine.bounds(**place)
+    if op == "survey":
+        return survey.find(bounds.cwd, **args)
+    if op == "terminal":
+        from callboard.actors.plugins.world.core import terminal
+
+        return terminal.run(bounds, outbox, **args)
     if op == "run":
         return command.run(bounds, outbox, **args)
     access = bounds.access()
