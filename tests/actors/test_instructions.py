@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from callboard.actors.plugins.context.briefing import LIMIT
+from callboard.actors.plugins.context.briefing import LIMIT, File
 from callboard.actors.plugins.context.instructions import WORDING, render
 from callboard.actors.plugins.world.pool import Pool
 from support.model_server import Say
@@ -97,7 +97,7 @@ async def test_a_session_without_files_asks_nothing_of_the_world(tmp_path, serve
 
 
 def test_a_huge_file_is_cut_visibly_and_pushes_out_no_other():
-    text = render({Path("/a"): "é" * LIMIT, Path("/b"): "Short."})
+    text = render({File(Path("/a"), False): "é" * LIMIT, File(Path("/b"), False): "Short."})
     assert LIMIT < len(text.encode()) < LIMIT + 300
     assert "The rest is in /a." in text
     assert "Short." in text

@@ -4,13 +4,17 @@ import json
 import re
 import signal
 import threading
+from datetime import date, timedelta
 
 import pytest
 
+from callboard.storage.events import ApprovalAsked
+from callboard.surfaces.terminal.composer import open_history
 from callboard.surfaces.terminal.markdown import Stream
 from callboard.surfaces.terminal.paint import Painter
+from callboard.surfaces.terminal.questions import approval
 from support.daemon import of
-from support.model_server import Say
+from support.model_script import Say, route
 from support.processes import eventually, marker, sleepers
 from support.terminal import ALT_ENTER, CTRL_C, CTRL_D, CTRL_J, CTRL_R, ENTER, ESC, UP, Terminal
 
@@ -135,22 +139,131 @@ def test_approvals_and_a_second_client(home, server, chat):
     it.see("  echo two")
     it.type(ENTER)
     it.see("settled meanwhile")
-    it.enter("n too loud")
+    for count, line in enumerate(("no problem, go ahead", "yes please"), 2):
+        it.enter(line)
+        it.see(f"steer: {line}")
+        it.see("“Allow bash?” still waits", count)
+    it.enter("no, too loud")
     it.see("  echo three")
-    it.type(CTRL_D)
-    assert it.exited() == 0 and "The turn goes on in the daemon" in it.text
-
-    it = chat("--continue")
-    it.see("Allow bash?")
-    assert "› From elsewhere" in it.text and "steer: y" in it.text and "Denied bash. too loud" in it.text
+    it.enter(f"/resume {session}")
+    it.see("  echo three", 2)
+    assert it.text.count("› From elsewhere") == it.text.count("Denied bash. too loud") == 2 and "steer: y" in it.text
     it.enter("y")
     it.see("Still going")
     assert [answer["allow"] for answer in of(client.read(session), "approval/answered")] == [True, False, True]
     assert "too loud" in server.requests[1].results[1]
     it.process.terminate()
-    assert it.exited() == 128 + signal.SIGTERM and it.restored
+    assert it.exited() == 128 + signal.SIGTERM and it.restored and "The turn goes on in the daemon" in it.text
     left.set()
     assert client.until(session, "turn/end")["reason"] == "completed"
+
+
+def child(prompt):
+    return "subagent", {"prompt": prompt, "background": True}
+
+
+def test_long_work(home, server, chat):
+    home.patch(ASK)
+    mark, evil = marker(), "\x1b]0;EVIL\x07"
+    todos = [{"content": "Survey", "status": "completed"}, {"content": f"Split {evil}", "status": "in_progress"}]
+    ask = "ask_user", {"question": f"Which way? {evil}", "options": ["Left", f"Right {evil}"]}
+    submit = Say(calls=[("plan_submit", {"plan": f"# Steps\n\n- **Split** it {evil}"})])
+    fan_out = [("todo_write", {"todos": todos}), child(f"Echo {evil}"), child("Ask"), child("Sleep")]
+    server.script = route(
+        {
+            "Tidy": [Say(calls=[ask]), submit, submit, Say(calls=fan_out), Say("Delegated.")],
+            "Echo": [Say(calls=[bash("echo hi")]), Say("Echoed.")],
+            "Ask": [Say(calls=[bash("echo ho")]), Say("Echoed.")],
+            "Sleep": [Say(calls=[bash(f"sleep {mark}")])],
+            "Your goal": [Say(calls=[child("Sleep on")]), Say("Pursuing.")],
+            "Wake": [Say("Awake.")],
+            "": [Say("Heard.")],
+        }
+    )
+    client = home.serve()
+    it = chat("/plan Tidy up", rows=40)
+    it.see("Your answer?")
+    it.see("Plan mode: nothing is changed")
+    it.paste("x" * 10_001)
+    it.type(ENTER)
+    it.see("at most 10,000 characters")
+    it.type(CTRL_C)
+    it.enter("1")
+    it.see("Approve the plan?")
+    assert server.requests[1].results == ["The user answered: Left"] and "• Split it" in it.text
+    it.enter("n shorter")
+    it.see("• Split it", 2)
+    assert "shorter" in server.requests[2].results[-1]
+    it.enter("y")
+
+    it.see("Delegated.")
+    (session,) = (found["session"] for found in client.call("session/list")["sessions"] if not found["depth"])
+    it.until(lambda: of(client.read(session), "turn/end"))
+    for seen in ("1 more to come", "3 children at work", "To do: 1 of 2 done", "◐ Split"):
+        it.see(seen)
+    it.enter("y")
+    it.see("bash needs approval", 2)
+    it.enter("y")
+    it.see("  Echoed.", 2)
+    it.until(lambda: "1 child at work · Esc stops all" in it.status and sleepers(mark))
+    it.enter("/child")
+    it.see("Open which child?")
+    it.enter("1")
+    it.see("› From the parent: Sleep")
+    it.enter("/parent")
+    it.see("› Tidy up", 2)
+    it.enter("/stop")
+    it.see("Stop which child?")
+    it.enter("1")
+    it.see("did not finish: cancelled")
+    it.idle()
+    assert not sleepers(mark)
+
+    it.enter('/schedule cron "30 9 * * 1-5" tz=Europe/Berlin Report')
+    client.call("schedule/create", session=session, prompt="Wake up", after_s=0.01)
+    it.see("› Scheduled: Wake up")
+    it.see("Awake.")
+    it.enter("/goal Finish it")
+    it.see("Goal, turn 1 of 50: Finish it")
+    it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
+    other = chat("--continue")
+    it.enter("/work")
+    it.enter("/status")
+    it.see("  children ")
+    assert it.text.count("· idle ·") >= 3 and "☑ Survey" in it.text and "1-5 in Europe/Berlin" in it.text
+    it.type(CTRL_D)
+    assert it.exited() == 0 and "The goal and 1 child go on in the daemon." in it.text
+    assert b"\x1b]" not in it.raw and "has ended" not in it.text and "You are in plan mode" not in it.text
+
+    it = other
+    it.until(lambda: "The goal and 1 child at work" in it.status)
+    assert "Which way? \\x1b]0;EVIL\\x07 Answered: Left" in it.text
+    it.type(ESC)
+    it.see("Goal, paused: Finish it")
+    it.idle()
+    assert not sleepers(mark) and "The child “Sleep on” was stopped." in it.text
+    (left,) = client.call("work/get", session=session)["schedules"]
+    it.enter(f"/schedule delete {left['schedule'][:4]}")
+    it.until(lambda: "is deleted" in it.text and "Due " not in it.text)
+    it.enter("/resume")
+    it.see("There is no other session.")
+    client.call("session/delete", session=session)
+    it.see("This session has been deleted.")
+    assert "Goal, paused" not in it.text
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        *[(line, (True, "")) for line in ("y", "Yes.")],
+        *[(line, (False, "")) for line in ("n", "No", "no.")],
+        *[(line, (False, "too loud")) for line in ("n too loud", "no, too loud", "No: too loud", "n,too loud")],
+        *[(line, None) for line in ("no problem, go ahead", "yes please", "now what", "n.b. this", "a")],
+    ],
+)
+def test_what_answers_an_approval(line, expected):
+    answer = approval("session", ApprovalAsked("approval", "call", "bash", {}, "", "ls")).read(line)
+    assert (answer and (answer.allow, answer.message)) == expected
 
 
 def test_coming_in_mid_reply_and_going_on_from_a_restored_log(home, server, chat, tmp_path):
@@ -240,14 +353,34 @@ def test_the_commands_without_a_daemon(home, server, chat, tmp_path):
     do("/resume", "Which session?")
     do(first[:8], "Reply 2.")
     do("/doctor", "Configuration:")
+
+    mark = marker()
+    server.script = route(
+        {"Your goal": [Say(calls=[child("Sleep")]), Say("Left.")], "Sleep": [Say(calls=[bash(f"sleep {mark}")])]}
+    )
+    do("/new", "A new session.")
+    do("/schedule tomorrow Report", "one of these forms")
+    it.until(lambda: it.input == "› /schedule tomorrow Report")
+    it.type(CTRL_C)
+    do("/goal Rest", "Left.")
+    do("/schedule at 2099-05-04 09:30 Report", "due at 2099-05-04 09:30:00")
+    days = {f"due at {date.today() + timedelta(days)}" for days in (399, 400, 401)}
+    do("/schedule in 399d24h Report", "is due at")
+    assert any(day in it.text for day in days)
+    it.until(lambda: "Esc stops all" in it.status and sleepers(mark))
     it.enter("/quit")
-    assert it.exited() == 0 and it.text.endswith(f"--session {first}")
+    assert it.exited() == 0 and "The goal and 1 child were stopped." in it.text and not sleepers(mark)
+    assert "schedules fire only while" in it.text and re.search(r"--session \w+$", it.text)
 
 
 def test_history_and_input_of_many_lines(home, server, chat):
     server.script = lambda seen: Say(f"Reply {len(server.requests)}.")
+    open_history(home.path).append_string("from last time")
     it = chat(env={"NO_COLOR": "1"})
     it.idle()
+    it.type(UP)
+    it.until(lambda: it.input == "› from last time")
+    it.type(CTRL_C)
     it.type(f"one{ALT_ENTER}two{CTRL_J}three\\{ENTER}")
     it.paste("four\r\tfive")
     it.see("five")
@@ -258,31 +391,27 @@ def test_history_and_input_of_many_lines(home, server, chat):
     it.idle()
     it.resize(30, 30)
     it.until(lambda: it.status.endswith("…"))
-    it.type(f"put aside{CTRL_C}{CTRL_C}")
-    it.see("Ctrl-C again leaves")
-    it.type(CTRL_C)
-    assert it.exited() == 0 and it.restored
+    it.type(f"put aside{CTRL_C}")
     codes = {code for found in re.findall(rb"\x1b\[([\d;]*)m", it.raw) for code in found.split(b";")}
     assert b"1" in codes and all(int(code or 0) < 30 for code in codes)
     assert (home.path / "chat-history").stat().st_mode & 0o777 == 0o600
 
     server.script = [Say("Going on", hold=threading.Event())]
-    it = chat()
-    it.idle()
     it.type(UP)
     it.until(lambda: it.input == "› put aside")
     it.type(f"{CTRL_C}{CTRL_R}thr")
-    it.see("› one")
+    it.see("› one", 2)
     it.type(ENTER + ENTER)
     it.see("Going on")
     assert server.requests[1].user_texts[-1] == sent
     it.close()
     assert it.process.wait(20) in (0, 128 + signal.SIGHUP)
     assert eventually(server.requests[1].hung_up.is_set)
-    assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"] * 2
+    assert [json.loads(line)["status"] for line in home.run("sessions", "--json").stdout.splitlines()] == ["idle"]
+    assert {sent, "put aside"} <= set(open_history(home.path).load_history_strings())
 
 
-def test_escape_sequences_stay_text(home, server, chat):
+def test_refusals_lose_nothing_and_escape_sequences_stay_text(home, server, chat):
     evil = "\x1b]0;EVIL\x07\x1b[?1049h\x9b6n\u202e\x01\x1b[5i\x02"
     home.patch(ASK)
     (home.workspace / "file").write_text(evil + "\n")
@@ -292,9 +421,20 @@ def test_escape_sequences_stay_text(home, server, chat):
         Say(chunks=list(said), reasoning=evil, calls=calls),
         Say(status=400, error_body={"error": {"message": evil}}),
     ]
+    piped = home.spawn("chat")
     client = home.serve()
+    assert b"callboard run" in piped.communicate(timeout=20)[1] and piped.returncode == 2
     client.call("session/rename", session=(session := client.create(home.workspace)), title=evil)
-    it = chat("--session", session, columns=200)
+    patched, missing = chat("--patch", "more.toml"), chat("--session", "nothing")
+    it = chat("Keep these words", env={"CALLBOARD_MODEL": "nobody/model"}, columns=200)
+    assert patched.exited() == 2 and "callboard serve" in patched.text
+    assert missing.exited() == 2 and "nothing" in missing.text and missing.restored
+    it.until(lambda: it.input == "› Keep these words")
+    assert re.search("· .*nobody", it.text) and only_session(client) == session
+
+    it.type(CTRL_C)
+    it.enter(f"/resume {session}")
+    it.see(f"  {session}")
     it.idle()
     client.call("session/prompt", session=session, text=evil)
     it.see("Allow bash?")
@@ -305,22 +445,15 @@ def test_escape_sequences_stay_text(home, server, chat):
     it.type(CTRL_C)
     it.enter("y")
     it.see("The turn failed.")
+    it.idle()
+    it.type(CTRL_C)
+    it.see("Ctrl-C again leaves")
+    it.type(CTRL_C)
+    assert it.exited() == 0 and it.restored
     assert it.text.count("\\x1b]0;EVIL\\x07") >= 8
     assert "[red]red[/red] <b>tag</b> link (http://127.0.0.1/x)" in it.text
     for raw in ("\x1b]", "\x07", "\x1b[?1049h", "\x9b", "\u202e", "\x1b[5i", "\x01"):
         assert raw.encode() not in it.raw
-
-
-def test_refusals_lose_nothing(home, chat):
-    done = home.run("chat")
-    assert done.returncode == 2 and "callboard run" in done.stderr
-    client = home.serve()
-    patched, missing = chat("--patch", "more.toml"), chat("--session", "nothing")
-    it = chat("Keep these words", env={"CALLBOARD_MODEL": "nobody/model"})
-    assert patched.exited() == 2 and "callboard serve" in patched.text
-    assert missing.exited() == 2 and "nothing" in missing.text and missing.restored
-    it.until(lambda: it.input == "› Keep these words")
-    assert re.search("· .*nobody", it.text) and not client.call("session/list")["sessions"]
 
 
 @pytest.mark.parametrize(
