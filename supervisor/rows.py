@@ -68,7 +68,8 @@ def plugin(setup: Callable[..., Awaitable[Any]]) -> Plugin:
 class Planned:
     row: Row
     plugin: Plugin
-    config: object
+    config: object = attrs.field(eq=False)
+    """It follows from the other two, and its class need not compare by value."""
 
 
 def plan(rows: Mapping[str, Row], structure: Structure, given: Collection[type]) -> dict[str, Planned]:

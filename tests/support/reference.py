@@ -45,7 +45,7 @@ def settings(kind, above=""):
                 shown and f"`{shown}`",
                 notes(kind).get(field.name, ""),
             )
-        yield from below
+        yield from below if not (above == "" and field.name == "others") else ()
 
 
 def page():

@@ -20,7 +20,7 @@ MOST_SERVERS = 8
 """Past this, the one that has been idle longest makes room."""
 
 
-@attrs.frozen(eq=True, repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Language:
     command: list[str] = attrs.field(validator=min_len(1))
     """It runs in the session's world, and unless the session has full access it can only read."""

@@ -1,5 +1,6 @@
 """The tool that fetches a page, from the daemon's machine."""
 
+import re
 from typing import Annotated
 
 import attrs
@@ -11,7 +12,7 @@ from callboard.supervisor.compose import plugin
 from callboard.supervisor.hooks import Hooks
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Config:
     timeout_s: float = attrs.field(default=30, validator=gt(0))
     """For the whole of a call."""
@@ -23,7 +24,7 @@ def _checked(url: str) -> str:
     import httpx
 
     try:
-        parsed = httpx.URL(url.strip() if "://" in url else f"https://{url.strip()}")
+        parsed = httpx.URL(url.strip() if re.match(r"\s*[a-zA-Z]+:(?!\d)", url) else f"https://{url.strip()}")
         sound = (
             parsed.scheme in ("http", "https") and parsed.host and not parsed.userinfo and (parsed.port or 0) < 65536
         )

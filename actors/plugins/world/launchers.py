@@ -109,7 +109,7 @@ class Link(Launcher):
 
     def loss(self) -> str:
         self._hear()
-        return f"The link to {self._name} was lost. {'' if self._up else self._why}".strip()
+        return super().loss() if self._up else f"The link to {self._name} was lost. {self._why}".strip()
 
     def hang_up(self) -> None:
         self._up = False

@@ -1,7 +1,6 @@
 """Where files and commands are: on this machine, or at the far end of a command prefix."""
 
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -26,7 +25,7 @@ from callboard.supervisor.compose import plugin
 from callboard.supervisor.refusal import Refused
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Machine:
     sandbox: Literal["auto", "bubblewrap", "landlock", "none"] = "auto"
     """`auto` is bubblewrap where it works, else Landlock."""
@@ -56,7 +55,7 @@ class Machine:
     """How long a link stays open with nothing running."""
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(eq=False, repr=False)
 class Config(Machine):
     others: dict[str, Machine] = attrs.Factory(dict)
     """More worlds, each with the settings above, for presets to name."""
@@ -122,7 +121,7 @@ class Worlds:
         # If the prefix leads back to this machine, or to its files, the daemon's home is to be hidden there too.
         settings |= {"home": it.home, "hidden": [*it.hidden, self._home], "pass_env": it.pass_env}
         settings |= {"command": it.command, "python": it.python, "connect_s": it.connect_s, "silence_s": it.silence_s}
-        return Link(settings, variables, f"`{shlex.join(it.command)}`", it.patience_s)
+        return Link(settings, variables, f"the far end of `{os.path.basename(it.command[0])}`", it.patience_s)
 
     async def close_idle(self, _: Cell) -> None:
         """A link may hold an allocation that others wait for."""

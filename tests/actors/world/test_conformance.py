@@ -209,7 +209,7 @@ async def test_a_terminal_shows_a_screen_takes_ctrl_c_and_owns_its_processes(tri
                 r"printf '\e[2J\e[H\e[31mno\r字\e[0m%s\n' $TERM >/dev/tty" + "\r", 9, "linux"
             )
             assert drawn.text == "字linux\n$"
-            flood = (await terminal.exchange(f"setsid sleep {mark} & seq 900; sleep {mark}\r", 9, "899")).text
+            flood = (await terminal.exchange(f"(setsid sleep {mark} &); seq 900; sleep {mark}\r", 9, "899")).text
             assert flood.startswith("[… ") and flood.endswith("\n899\n900") and len(sleepers(mark)) == 2
             assert (await terminal.exchange("\x03", 9, "$")).text.endswith("^C\n$") and len(sleepers(mark)) == 1
         assert not sleepers(mark)

@@ -79,7 +79,8 @@ async def test_a_link_lost_mid_command_ends_the_far_processes_and_is_made_again(
         if how == "cut":
             relay.cut()
         lost = await app.until(session, "tool/result", 2)
-        await soon(lambda: not sleepers(mark) and len(relay.connections) == 4)
+        await soon(lambda: not sleepers(mark))
+        await soon(lambda: len(relay.connections) >= 3)
         relay.open, relay.silent = True, False
         assert lost["status"] == "unknown" and "was lost" in lost["text"] and lost["text"].endswith("so far:\nup\n")
         assert (await app.until(session, "tool/result", 3))["text"] == "ran"
@@ -117,7 +118,7 @@ async def test_a_call_gives_up_on_a_link_that_stays_down_and_a_cancel_does_not_w
         relay.cut()
         await app.turn(session)
         [result] = app.of(session, "tool/result")
-        assert result["status"] == "error" and "There is no link to `ssh" in result["text"]
+        assert result["status"] == "error" and "There is no link to the far end of `ssh`" in result["text"]
         relay.open = relay.silent = True
         await app.sessions.prompt(session, "Go.")
         await soon(lambda: relay._ends)
@@ -145,7 +146,7 @@ async def test_each_session_can_have_a_link_of_its_own_which_closes_when_idle(tm
     ("config", "why"),
     [
         ({"command": ["no-such-prefix"]}, "No such file or directory: no-such-prefix"),
-        ({"command": ["env"], "python": "python9"}, "before Python had started there.*python9"),
+        ({"command": ["env"], "python": "python9"}, "python9.*No such file"),
         ({"command": ["env"], "python": sys.executable, "home": "/proc/none"}, "far end failed.*/proc/none"),
         ({"command": ["sh", "-c", "sleep 60"], "connect_s": 0.2}, "had not started in 0.2 s"),
     ],

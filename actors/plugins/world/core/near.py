@@ -25,6 +25,7 @@ class Link:
     def __init__(self, line: socket.socket, argv: list[str]) -> None:
         pipe = subprocess.PIPE
         self._line, self.said = line, b""
+        self._tunnel: Tunnel | None = None
         self.process = process = subprocess.Popen(argv, 0, stdin=pipe, stdout=pipe, stderr=pipe)
         assert process.stdin and process.stdout and process.stderr
         self._to, self._from, self._errors = process.stdin, process.stdout.fileno(), [process.stderr.fileno()]
@@ -62,24 +63,29 @@ class Link:
         raise ConnectionError(f"It had not started in {connect_s:g} s.")
 
     def carry(self, silence_s: float) -> None:
-        with contextlib.closing(Tunnel(self._from, self._to.fileno(), silence_s, None)) as tunnel:
-            while True:
-                ready = tunnel.turn(self._line.fileno(), *self._errors)
-                if self._line.fileno() in ready:
-                    if not (fds := socket.recv_fds(self._line, 1, 1)[1]):
-                        return
-                    tunnel.add(socket.socket(fileno=fds[0]))
-                elif ready:
-                    self.listen()
+        self._tunnel = tunnel = Tunnel(self._from, self._to.fileno(), silence_s, None)
+        while True:
+            ready = tunnel.turn(self._line.fileno(), *self._errors)
+            if self._line.fileno() in ready:
+                if not (fds := socket.recv_fds(self._line, 1, 1)[1]):
+                    self._to.close()
+                    return self._wait()
+                tunnel.add(socket.socket(fileno=fds[0]))
+            elif ready:
+                self.listen()
 
     def close(self) -> None:
         """An engine must get the chance to give its allocation back."""
+        if self._tunnel:
+            self._tunnel.close()
         self._to.close()
-        for _ in range(2):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(_GRACE_S)
-            self.process.terminate()
+        self.process.terminate()
+        self._wait()
         family.end_all()
+
+    def _wait(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_GRACE_S)
 
 
 def main() -> None:
@@ -96,12 +102,12 @@ def main() -> None:
         link.carry(given["silence_s"])
     except OSError as error:
         if link:
-            link.listen(0.2)
+            link.listen(0.05)
         said = " ".join(link.said.replace(b">>>", b"").decode(errors="replace").split()) if link else ""
         why = f"{error.strerror}: {error.filename}." if error.filename else "" if error.errno else str(error)
         with contextlib.suppress(OSError):
             line.sendall(f"{why} {said}".strip().encode() + b"\n")
-    finally:
+    finally:  # the runtime has been told why before any of its sockets is closed
         line.close()
         if link:
             link.close()

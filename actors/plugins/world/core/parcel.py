@@ -7,6 +7,8 @@ import io
 import zipfile
 from pathlib import Path
 
+from callboard.actors import images
+
 PYTHON_OPTIONS = ["-I", "-S", "-X", "utf8", "-q", "-i"]
 """Python then runs its input a line at a time. No word here means anything to a shell, as ssh has at its far end."""
 MARK = b"callboard-far-end "
@@ -49,6 +51,7 @@ def _files() -> dict[str, bytes]:
     """Without compiled modules, which suit only this machine. Each library has the same in Python."""
     package = (__package__ or "").split(".")
     files = {"/".join([*package[:depth], "__init__.py"]): b"" for depth in range(1, len(package))}
+    files["callboard/actors/images.py"] = Path(images.__file__).read_bytes()
     roots = {"/".join(package): Path(__file__).parent}
     roots |= {
         name: Path(spec.origin).parent
