@@ -46,6 +46,8 @@ class Worker:
             self._buffer += data
         message: dict[str, Any] = orjson.loads(self._buffer[:end])
         del self._buffer[: end + 1]
+        if "crash" in message:
+            raise Lost(f"The process that was doing this failed: {message['crash']}.")
         return message
 
 
@@ -102,7 +104,7 @@ class Pool:
                     await worker.send(dumps(request) + b"\n")
                     answer = await _answer(worker, on_output)
             except trio.Cancelled:
-                with trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError):
+                with trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError, Lost):
                     worker.line.shutdown(socket.SHUT_WR)
                     await _answer(worker, on_output)
                 raise
@@ -127,7 +129,7 @@ class Pool:
                     await worker.send(dumps(request) + b"\n")
                 yield worker
             finally:
-                with worker.line, trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError):
+                with worker.line, trio.move_on_after(STOP_S, shield=True), contextlib.suppress(OSError, Lost):
                     worker.line.shutdown(socket.SHUT_WR)
                     while await worker.receive():
                         pass

@@ -26,9 +26,12 @@ class PooledTerminal:
         self._end: Screen | WorldError | None = None
 
     async def listen(self) -> None:
-        while (message := await self._worker.receive()) and "screen" in message:
-            self._answers = {message["number"]: Screen(message["screen"])}
-            self._changed.notify()
+        try:
+            while (message := await self._worker.receive()) and "screen" in message:
+                self._answers = {message["number"]: Screen(message["screen"])}
+                self._changed.notify()
+        except Lost as crash:
+            message = {"refusal": str(crash), "denied": False}
         if message is None:
             self._end = Lost(self._pool.launcher.loss())
         elif "refusal" in message:

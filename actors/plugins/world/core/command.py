@@ -67,7 +67,7 @@ def _watch(pid: int, pipe: int, outbox: Outbox, output: Output, timeout_s: float
     """Gather output until the shell itself exits. Whoever else holds the pipe cannot keep us."""
     deadline = None if timeout_s is None else time.monotonic() + timeout_s
     reap_at = time.monotonic() + _REAP_S
-    exited = os.pidfd_open(pid)
+    exited = family.watch(pid)
     watched = [lifeline := outbox.line.fileno(), exited, pipe]
     try:
         while True:

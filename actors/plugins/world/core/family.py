@@ -9,6 +9,7 @@ import time
 libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PIDFD_OPEN = 434
 _PATIENCE_S = 2
 
 
@@ -25,6 +26,13 @@ def adopt_orphans() -> None:
 def children() -> list[int]:
     with open(f"/proc/self/task/{os.getpid()}/children", "rb") as file:
         return [int(pid) for pid in file.read().split()]
+
+
+def watch(pid: int) -> int:
+    """A descriptor that is readable once it has exited. Not every build of Python has `os.pidfd_open`."""
+    if (fd := int(libc.syscall(_PIDFD_OPEN, pid, 0))) < 0:
+        raise OSError(ctypes.get_errno(), "pidfd_open failed: it needs Linux 5.3 or later")
+    return fd
 
 
 def reap(but: int) -> None:

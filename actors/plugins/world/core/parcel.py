@@ -20,9 +20,9 @@ import os, sys
 def say(what):
     os.write(1, b"\\n" + MARK + what.encode("utf-8", "replace") + b"\\n")
 try:
-    if sys.version_info < (3, 10) or sys.platform != "linux":
+    if sys.version_info < (3, 11) or sys.platform != "linux":
         found = sys.version.split()[0], sys.platform
-        raise RuntimeError("it needs Python 3.10 or later on Linux, and has %s on %s" % found)
+        raise RuntimeError("it needs Python 3.11 or later on Linux, and has %s on %s" % found)
     code = os.path.join(os.path.expanduser(HOME), "scratch", "code-" + DIGEST)
     if not os.path.isdir(code):
         import base64, io, shutil, tempfile, zipfile

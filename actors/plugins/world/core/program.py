@@ -37,7 +37,7 @@ def run(bounds: Bounds | None, outbox: Outbox, argv: list[str], cwd: str, env: d
     assert process.stdin and process.stdout and process.stderr
     streams = {process.stdout.fileno(): "stdout", process.stderr.fileno(): "stderr"}
     try:
-        exited = os.pidfd_open(process.pid)
+        exited = family.watch(process.pid)
         for fd in (process.stdin.fileno(), *streams):
             os.set_blocking(fd, False)
         outbox.post(stdout="")

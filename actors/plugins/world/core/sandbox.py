@@ -29,9 +29,11 @@ def spawn(
         elif machine.bwrap:
             options = bubblewrap.arguments(bounds, frozen)
             if seccomp.SUPPORTED:
-                passed.append(fd := os.memfd_create("seccomp"))
+                fd, filling = os.pipe()
+                passed.append(fd)
                 stack.callback(os.close, fd)
-                os.pwrite(fd, seccomp.program(_NAMESPACED), 0)
+                os.write(filling, seccomp.program(_NAMESPACED))
+                os.close(filling)
                 options += ["--seccomp", str(fd)]
             if machine.network:
                 confine = stack.enter_context(landlock.socket_scope(machine.landlock))

@@ -104,7 +104,7 @@ class Terminal:
 
     def serve(self, pid: int) -> None:
         """Until it exits, or the line closes."""
-        exited, line, heard = os.pidfd_open(pid), self._outbox.line, b""
+        exited, line, heard = family.watch(pid), self._outbox.line, b""
         while True:
             wait_s = max(0, self._due(self._asked) - time.monotonic()) if self._asked else 5
             writing = [self._master] * bool(self._screen.unwritten) + [line.fileno()] * self._outbox.waiting

@@ -51,6 +51,9 @@ def serve(line: socket.socket, machine: Machine) -> None:
                 outbox.send(
                     refusal=f"{error.strerror}: {error.filename}" if error.filename else str(error), denied=False
                 )
+            except Exception as error:  # from another machine, no traceback would be seen
+                outbox.send(crash=repr(error))
+                raise
             if asked["op"] in ("program", "terminal"):
                 return  # what is left on the line was its input, and is no request
 
