@@ -10,6 +10,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 _PR_SET_CHILD_SUBREAPER = 36
 _PIDFD_OPEN = 434
+_CLOSE_ON_EXEC = 1
 _PATIENCE_S = 2
 
 
@@ -32,6 +33,13 @@ def watch(pid: int) -> int:
     """A descriptor that is readable once it has exited. Not every build of Python has `os.pidfd_open`."""
     if (fd := int(libc.syscall(_PIDFD_OPEN, pid, 0))) < 0:
         raise OSError(ctypes.get_errno(), "pidfd_open failed: it needs Linux 5.3 or later")
+    return fd
+
+
+def memory_file(name: str) -> int:
+    """Nor `os.memfd_create`."""
+    if (fd := int(libc.memfd_create(name.encode(), _CLOSE_ON_EXEC))) < 0:
+        raise OSError(ctypes.get_errno(), "memfd_create failed")
     return fd
 
 

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from callboard.actors.plugins.world.core import globs
+from callboard.actors.plugins.world.core import family, globs
 from callboard.actors.plugins.world.core.walking import Tree
 
 PR_SET_PDEATHSIG = 1
@@ -64,7 +64,7 @@ def _walk(tree: Tree, pattern: str, task: list[str]) -> Iterator[IO[bytes]]:
         re.fullmatch(r"[\w.*-]+", name, re.A) and "**" not in name for name in names
     ):
         options += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
-    with open(os.memfd_create("gitignore"), "wb", buffering=0) as inherited:
+    with open(family.memory_file("gitignore"), "wb", buffering=0) as inherited:
         inherited.write(os.fsencode("\n".join(tree.inherited.lines)))
         with _run([*options, "./"], tree.root, inherited.fileno()) as output:
             yield output
@@ -88,7 +88,7 @@ def _run(options: list[str], cwd: str, stdin: int) -> Iterator[IO[bytes]]:
             os._exit(1)
 
     command = [program, "--no-config", "--no-messages", "--color=never", "--null", *options]
-    with open(os.memfd_create("errors"), "rb") as errors:
+    with open(family.memory_file("errors"), "rb") as errors:
         try:
             process = subprocess.Popen(
                 command, cwd=cwd, stdin=stdin, stdout=subprocess.PIPE, stderr=errors, preexec_fn=end_with_worker

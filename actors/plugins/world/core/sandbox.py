@@ -6,7 +6,7 @@ import socket
 import subprocess
 from collections.abc import Mapping
 
-from callboard.actors.plugins.world.core import bubblewrap, landlock, seccomp
+from callboard.actors.plugins.world.core import bubblewrap, family, landlock, seccomp
 from callboard.actors.plugins.world.core.access import Refusal
 from callboard.actors.plugins.world.core.bounds import Bounds
 
@@ -29,11 +29,9 @@ def spawn(
         elif machine.bwrap:
             options = bubblewrap.arguments(bounds, frozen)
             if seccomp.SUPPORTED:
-                fd, filling = os.pipe()
-                passed.append(fd)
+                passed.append(fd := family.memory_file("seccomp"))
                 stack.callback(os.close, fd)
-                os.write(filling, seccomp.program(_NAMESPACED))
-                os.close(filling)
+                os.pwrite(fd, seccomp.program(_NAMESPACED), 0)
                 options += ["--seccomp", str(fd)]
             if machine.network:
                 confine = stack.enter_context(landlock.socket_scope(machine.landlock))
