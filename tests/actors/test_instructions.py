@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from callboard.actors.plugins.context.briefing import LIMIT
+from callboard.actors.plugins.context.briefing import LIMIT, File
 from callboard.actors.plugins.context.instructions import WORDING, render
-from callboard.actors.plugins.world.local import Pool
+from callboard.actors.plugins.world.pool import Pool
 from support.model_server import Say
 from support.runtime import running
 
@@ -90,14 +90,14 @@ async def test_links_to_credentials_pipes_and_binaries_are_left_out(tmp_path, se
 async def test_a_session_without_files_asks_nothing_of_the_world(tmp_path, server, monkeypatch):
     async with running(tmp_path, server, rows=ROWS) as app:
         session, asked = await app.create(), []
-        monkeypatch.setattr(Pool, "__getattribute__", lambda it, name: asked.append(name))
+        monkeypatch.setattr(Pool, "perform", lambda it, request: asked.append(request))
         await app.turn(session)
         monkeypatch.undo()
         assert (asked, told(app, session)) == ([], [])
 
 
 def test_a_huge_file_is_cut_visibly_and_pushes_out_no_other():
-    text = render({Path("/a"): "é" * LIMIT, Path("/b"): "Short."})
+    text = render({File(Path("/a"), False): "é" * LIMIT, File(Path("/b"), False): "Short."})
     assert LIMIT < len(text.encode()) < LIMIT + 300
     assert "The rest is in /a." in text
     assert "Short." in text

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from callboard.actors.plugins.context.briefing import File
 from callboard.actors.plugins.context.skills import parse
 from support.model_server import Say
 from support.runtime import running
@@ -31,7 +32,7 @@ def offered(app, session):
     ],
 )
 def test_front_matter_is_read_as_people_write_it(front, name, description):
-    skill = parse(Path("/folder/SKILL.md"), f"\n--- \n{front}\n---\n# Heading\n---\n")
+    skill = parse(File(Path("/folder/SKILL.md"), False), f"\n--- \n{front}\n---\n# Heading\n---\n")
     assert (skill.name, skill.description) == (name, description)
 
 

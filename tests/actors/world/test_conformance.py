@@ -1,7 +1,11 @@
-"""What every world must do, unsandboxed and under each sandbox, through the seam alone."""
+"""What every world must do, unsandboxed and under each sandbox, through the seam alone.
+
+Each test also runs over ssh, under its first sandbox; with EVERY_WORLD=1, under them all.
+"""
 
 import contextlib
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -20,8 +24,8 @@ from support.processes import alive, descendants, marker, sleepers, stubborn_tre
 from support.runtime import running, soon
 
 SANDBOXES = ["bubblewrap", "landlock"]
-everywhere = pytest.mark.parametrize("sandbox", ["none", *SANDBOXES])
-confined = pytest.mark.parametrize("sandbox", SANDBOXES)
+everywhere = pytest.mark.sandboxes([*SANDBOXES, "none"])
+confined = pytest.mark.sandboxes(SANDBOXES)
 SECRETS = {"SOME_TOKEN": "hush", "DB_PASSWORD": "hush", "DATABASE_URL": "pg://me:hush@db/x", "SSH_AUTH_SOCK": "/hush"}
 SECRETS["JAVA_OPTS"] = "-Ddb.password=hush"
 GIT = "git -c user.name=T -c user.email=t@example.com"
@@ -53,15 +57,37 @@ class Trial:
         return await self.run(f"{sys.executable} -I - <<'END'\n{code}\nEND")
 
 
+def pytest_generate_tests(metafunc):
+    if "trial" in metafunc.fixturenames:
+        kinds = next(it.args[0] for it in metafunc.definition.iter_markers("sandboxes"))
+        far = kinds if os.environ.get("EVERY_WORLD") else kinds[:1]
+        metafunc.parametrize(("sandbox", "link"), [*((it, "here") for it in kinds), *((it, "ssh") for it in far)])
+
+
 @pytest.fixture
-def trial(tmp_path, server, sandbox):
+def trial(tmp_path, server, sandbox, link, request):
+    sshd = request.getfixturevalue("sshd") if link == "ssh" else None
+
     @contextlib.asynccontextmanager
     async def opened(env=None, **config):
-        rows = {"world": {"config": {"sandbox": sandbox, **config}}}
-        async with running(tmp_path, server, rows=rows, env={**SECRETS, "PLAIN": "kept", **(env or {})}) as app:
+        env = {**SECRETS, "PLAIN": "kept", **(env or {})}
+        if sshd:
+            config |= sshd.world(tmp_path / "home")
+            login = {"HOME": tmp_path, "PATH": os.environ["PATH"], **env}
+            config["command"] += ["env", *(shlex.quote(f"{name}={it}") for name, it in login.items())]
+            (tmp_path / "home/scratch").mkdir(parents=True, exist_ok=True)
+            for code in sshd.folder.glob("code-*"):  # which an earlier test has had sent
+                shutil.copytree(code, tmp_path / "home/scratch" / code.name, copy_function=os.link)
+        async with running(
+            tmp_path, server, rows={"world": {"config": {"sandbox": sandbox, **config}}}, env=env
+        ) as app:
             world = app.tree[World]
             need((await world.sandbox()).name == sandbox, f"{sandbox} does not work on this machine")
-            yield Trial(world, app.workspace, "full-access" if sandbox == "none" else "workspace-write")
+            it = Trial(world, app.workspace, "full-access" if sandbox == "none" else "workspace-write")
+            it.processes = lambda: descendants(sshd.pid if sshd else os.getpid())
+            yield it
+        for code in tmp_path.glob("home/scratch/code-*") if sshd and not any(sshd.folder.glob("code-*")) else ():
+            code.rename(sshd.folder / code.name)
 
     return opened
 
@@ -127,16 +153,17 @@ async def test_no_descriptor_can_hang_a_command(trial, command):
         assert not (await it.run(command, 10)).timed_out
 
 
-@pytest.mark.parametrize("sandbox", ["none"])
+@pytest.mark.sandboxes(["none"])
 async def test_the_world_mends_itself_when_its_own_processes_are_killed(trial):
     async with trial() as it:
         with pytest.raises(WorldError, match="died"):
             await it.run(stubborn_tree(mark := marker()).replace("wait", "sleep 0.1; kill -9 $PPID; wait"))
         await soon(lambda: not sleepers(mark))
         assert await it.ok("kill -STOP $PPID; kill -IO $PPID; echo on") == "on\n"
-        for pid in (family := descendants(os.getpid())):
+        for pid in (family := it.processes()):
             os.kill(pid, signal.SIGKILL)
         await soon(lambda: not any(map(alive, family)))
+        await trio.sleep(0.05)  # a far end's death takes a moment to be heard of
         assert await it.ok("echo again") == "again\n"
 
 
@@ -152,9 +179,7 @@ async def test_a_flood_of_output_is_spilled_under_a_cap_to_a_file_that_the_model
         output = await it.ok("head -c 1000000000 /dev/zero; echo end")
         assert (output[-4:], os.path.getsize(path)) == ("end\n", scratch.SPILL_FILE_BYTES)
         assert len("".join(it.shown)) < 1_000_000
-        peaks = [
-            Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0] for pid in descendants(os.getpid())
-        ]
+        peaks = [Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0] for pid in it.processes()]
         assert max(map(int, peaks)) < 40_000
 
 
@@ -169,6 +194,44 @@ def test_the_oldest_spills_make_room_and_stale_folders_go(tmp_path):
     os.utime(tmp_path / "s9", (0, 0))
     scratch.sweep(str(tmp_path))
     assert (len(list(tmp_path.iterdir())), (tmp_path / "s9").exists()) == (19, False)
+
+
+# Terminals and programs
+
+
+@everywhere
+async def test_a_terminal_shows_a_screen_takes_ctrl_c_and_owns_its_processes(trial):
+    mark = marker()
+    async with trial() as it:
+        async with it.space.open_terminal("PS1='$ ' bash --norc", 9) as terminal:
+            assert (await terminal.first()).text == "$"
+            drawn = await terminal.exchange(
+                r"printf '\e[2J\e[H\e[31mno\r字\e[0m%s\n' $TERM >/dev/tty" + "\r", 9, "linux"
+            )
+            assert drawn.text == "字linux\n$"
+            flood = (await terminal.exchange(f"(setsid sleep {mark} &); seq 900; sleep {mark}\r", 9, "899")).text
+            assert flood.startswith("[… ") and flood.endswith("\n899\n900") and len(sleepers(mark)) == 2
+            assert (await terminal.exchange("\x03", 9, "$")).text.endswith("^C\n$") and len(sleepers(mark)) == 1
+        assert not sleepers(mark)
+
+
+@confined
+async def test_a_terminal_and_a_program_are_confined(trial, tmp_path):
+    async with trial() as it:
+        outside("git init -q", it.cwd)
+        async with it.space.open_terminal(
+            "touch in ../out .git/hooks/pre-commit; echo $SOME_TOKEN.; cat", 9
+        ) as terminal:
+            assert "hush" not in (await terminal.first()).text
+            assert not (it.cwd / ".git/hooks/pre-commit").exists()
+        async with it.space.open_program(["sh", "-c", "touch program; cat"], {}) as program:
+            sent, heard = b"x" * 3_000_000, b""
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(program.send, sent)
+                while len(heard) < len(sent):
+                    heard += await program.receive()
+        assert heard == sent and not (tmp_path / "out").exists()
+        assert sorted(path.name for path in it.cwd.iterdir()) == [".git", "in"]
 
 
 # Files
@@ -197,11 +260,11 @@ async def test_a_search_can_be_cancelled_in_the_middle_of_a_regex(trial):
     async with trial() as it:
         (it.cwd / "a").write_text("a" * 100 + "!")
         await it.ok("true")
-        before = set(descendants(os.getpid()))
+        before = set(it.processes())
         with trio.move_on_after(0.3) as scope:
             await it.space.grep("(?=a)(a+)+$", None, None)
         assert scope.cancelled_caught
-        await soon(lambda: set(descendants(os.getpid())) < before)
+        await soon(lambda: set(it.processes()) < before)
 
 
 # Ordinary work
@@ -429,7 +492,7 @@ async def test_a_workspace_that_contains_the_home(trial, tmp_path, sandbox):
             await it.world.admit(Place("session", str(tmp_path / "home"), "workspace-write"))
 
 
-@pytest.mark.parametrize("sandbox", ["none"])
+@pytest.mark.sandboxes(["none"])
 async def test_with_no_sandbox_a_confined_command_is_refused(trial):
     async with trial() as it:
         assert await denied(it.at(it.cwd, "workspace-write").run("touch a"))
