@@ -28,7 +28,7 @@ _FAULTS = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     concurrent_calls: int = 4
     """At once, for a session that has no limit of its own; as are the next two."""

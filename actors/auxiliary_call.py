@@ -32,7 +32,7 @@ def outcome_of(record: Record, replayed: bool = False) -> Outcome:
     return Outcome(record.call, record.state, record.usage, record.usage_recorded, record.failure, replayed)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class AuxiliaryCall:
     _ledger: Ledger
     _models: Models

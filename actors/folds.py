@@ -25,7 +25,7 @@ VERSION = 1
 """Raise it when a fold comes to mean something else, and older checkpoints are ignored."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Core:
     state: State
     transcript: Transcript

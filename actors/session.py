@@ -40,13 +40,13 @@ _LEAD = "lead"
 """The one child at a time that takes the turn forward: a hook between steps, or the model call."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Limits:
     parallel_calls: int
     idle_s: float
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Ask:
     """Something to do with the journal in hand, between other messages."""
 
@@ -64,7 +64,7 @@ class Cancel:
     answer: Answer[Cancelled] = attrs.Factory(Answer)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Done:
     role: str
     child: Cell | None

@@ -55,7 +55,7 @@ RETRY_FAILED_S = 300
 RESTART = Restart("transient", budget=4 * PARK_AFTER, window_s=60, backoff_s=0.01, max_backoff_s=1)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     permission: Permission = "workspace-write"
     """For new sessions, unless CALLBOARD_PERMISSION is set."""

@@ -19,7 +19,7 @@ Report = Callable[[State], list[Event]]
 """A child's result: the events that it amounts to, in whatever state the session is in when it gets there."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Services:
     tree: Tree
     log: Log
@@ -31,7 +31,7 @@ class Services:
     owner: Owner
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Stage:
     services: Services
     agent: Agent

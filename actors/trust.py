@@ -49,7 +49,7 @@ def entries(path: Path, content: bytes) -> dict[str, Any]:
     return servers
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Trust:
     """The user's word on one folder, given by its real path. It holds for one content of the file."""
 

@@ -14,13 +14,11 @@ from cattrs.errors import ForbiddenExtraKeysError
 from cattrs.gen import make_dict_structure_fn
 
 from callboard.storage import work  # noqa: F401  (it adds to TYPES)
-from callboard.storage.events import TYPES, Event, Foreign
+from callboard.storage.events import TYPES, Event, Foreign, ToolSet
 from callboard.supervisor.refusal import Refused
 
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
-
-converter = cattrs.Converter(forbid_extra_keys=True, unstruct_collection_overrides={set: list, frozenset: list})
 
 
 def _only(what: str, *kinds: type, then: _Hook | None = None) -> _Hook:
@@ -52,30 +50,40 @@ def _is(origin: object) -> Callable[[Any], bool]:
     return lambda kind: get_origin(kind) is origin
 
 
-converter.register_structure_hook(str, _only("a string", str))
-converter.register_structure_hook(int, _only("an integer", int))
-converter.register_structure_hook(bool, _only("true or false", bool))
-converter.register_structure_hook(float, _only("a number", int, float, then=lambda value, _: float(value)))
-converter.register_structure_hook_func(_is(Literal), _one_of)
-converter.register_structure_hook_func(_is_mapping, _only("an object", dict))
-converter.register_unstructure_hook_func(_is_mapping, lambda value: value)
-converter.register_structure_hook_factory(
-    _is(list),
-    lambda kind: _only("a list", list, then=list_structure_factory(kind, converter)),
-)
-converter.register_structure_hook_factory(
-    lambda kind: _is(tuple)(kind) and get_args(kind)[-1] is ...,
-    lambda kind: _only("a list", list, tuple, then=homogenous_tuple_structure_factory(kind, converter)),
-)
-converter.register_structure_hook_factory(
-    attrs.has, lambda kind: _only("an object", dict, then=make_dict_structure_fn(kind, converter))
-)
+@functools.cache
+def _strict(*, explaining: bool) -> cattrs.Converter:
+    """One that keeps track of where each fault is takes twice as long to set up, so it is only asked about faults."""
+    made = cattrs.Converter(forbid_extra_keys=True, detailed_validation=explaining)
+    made.register_structure_hook(str, _only("a string", str))
+    made.register_structure_hook(int, _only("an integer", int))
+    made.register_structure_hook(bool, _only("true or false", bool))
+    made.register_structure_hook(float, _only("a number", int, float, then=lambda value, _: float(value)))
+    made.register_structure_hook_func(_is(Literal), _one_of)
+    made.register_structure_hook_func(_is_mapping, _only("an object", dict))
+    made.register_structure_hook_factory(
+        _is(list), lambda kind: _only("a list", list, then=list_structure_factory(kind, made))
+    )
+    made.register_structure_hook_factory(
+        lambda kind: _is(tuple)(kind) and get_args(kind)[-1] is ...,
+        lambda kind: _only("a list", list, tuple, then=homogenous_tuple_structure_factory(kind, made)),
+    )
+    made.register_structure_hook_factory(
+        attrs.has, lambda kind: _only("an object", dict, then=make_dict_structure_fn(kind, made))
+    )
+    return made
 
 
 def structure(data: object, kind: type[T]) -> T:
     """Build `kind` from plain data, or refuse with a message that names each bad field."""
     try:
-        return converter.structure(data, kind)
+        return _strict(explaining=False).structure(data, kind)
+    except Exception:
+        return _structure_or_explain(data, kind)
+
+
+def _structure_or_explain(data: object, kind: type[T]) -> T:
+    try:
+        return _strict(explaining=True).structure(data, kind)
     except (cattrs.BaseValidationError, ValueError) as error:
         lines = (line.rpartition(" @ $") for line in cattrs.transform_error(error, format_exception=_explain))
         problems = [f"{path.lstrip('.')}: {what}" if path else what for what, _, path in lines]
@@ -107,33 +115,52 @@ def parse_json(text: str | bytes) -> Any:
         return orjson.loads(_ESCAPE.sub(lambda found: "\\ufffd" if found[1] else found[0], text))
 
 
+def _opened(value: Any) -> Any:
+    """One level of what JSON has no form for."""
+    if fields := getattr(type(value), "__attrs_attrs__", ()):
+        return {it.name: getattr(value, it.name) for it in fields}
+    if isinstance(value, tuple | set | frozenset):
+        return list(value)
+    return _strict(explaining=False).unstructure(value)
+
+
 def clean(value: T) -> T:
     """Plain data, with U+FFFD for each lone surrogate."""
     if isinstance(value, str):
         return cast(T, _SURROGATE.sub("\ufffd", value))
     if isinstance(value, dict):
         return cast(T, {clean(key): clean(item) for key, item in value.items()})
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | frozenset):
         return cast(T, [clean(item) for item in value])
-    return value
+    return cast(T, clean(_opened(value))) if attrs.has(type(value)) else value
 
 
 def dumps(value: object) -> bytes:
-    plain = converter.unstructure(value)
     try:
-        return orjson.dumps(plain)
+        return orjson.dumps(value, _opened)
     except orjson.JSONEncodeError:
-        return orjson.dumps(clean(plain))
+        return orjson.dumps(clean(value), _opened)
+
+
+def plain(value: object) -> Any:
+    return orjson.loads(dumps(value))
 
 
 def storable(value: T, kind: Any = None) -> T:
     """The value as it would come back from the log. Raises if it would not."""
-    return cast(T, structure(orjson.loads(dumps(value)), kind or type(value)))
+    return cast(T, structure(plain(value), kind or type(value)))
 
 
 def decode(name: str, data: bytes) -> Event:
-    plain = orjson.loads(data)
-    return structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
+    if name == ToolSet.type:
+        return _tool_set(data)
+    return structure(orjson.loads(data), TYPES[name]) if name in TYPES else Foreign(name, orjson.loads(data))
+
+
+@functools.lru_cache(16)
+def _tool_set(data: bytes) -> ToolSet:
+    """It is large, and the same in most sessions, which thus share one."""
+    return structure(orjson.loads(data), ToolSet)
 
 
 @functools.cache
@@ -142,8 +169,8 @@ def lenient() -> cattrs.Converter:
     return cattrs.Converter(detailed_validation=False)
 
 
-def decode_leniently(name: str, plain: dict[str, Any]) -> Event:
-    return lenient().structure(plain, TYPES[name]) if name in TYPES else Foreign(name, plain)
+def decode_leniently(name: str, data: dict[str, Any]) -> Event:
+    return lenient().structure(data, TYPES[name]) if name in TYPES else Foreign(name, data)
 
 
 def seal(event: Event, secrets: Mapping[bytes, bytes]) -> tuple[str, Event, bytes]:

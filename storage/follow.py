@@ -10,7 +10,7 @@ from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Feed:
     """What the watchers of one session share."""
 

@@ -1,6 +1,6 @@
 """Named things that plugins add, and that leave with them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import TypeVar
 
 from callboard.supervisor.cell import current_cell
@@ -28,6 +28,12 @@ class Registry(Mapping[str, T]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
+
+    def values(self) -> ValuesView[T]:
+        return self._items.values()
+
+    def items(self) -> ItemsView[str, T]:
+        return self._items.items()
 
     def __len__(self) -> int:
         return len(self._items)

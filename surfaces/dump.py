@@ -6,7 +6,7 @@ from typing import Any
 
 import tomlkit
 
-from callboard.storage.codec import converter
+from callboard.storage.codec import plain
 from callboard.storage.events import Json
 from callboard.supervisor.rows import Placed, Planned, Row
 
@@ -20,7 +20,7 @@ _IN_TEXT = re.compile(rf"((?:{_NAMES})\w*\s*[=:]\s*|bearer\s+)\S+|\b()(?:sk|gh[a
 def dump(rows: Mapping[str, Row], planned: Mapping[str, Planned]) -> Iterator[str]:
     for name, row in rows.items():
         origins = row.origins if isinstance(row, Placed) else {}
-        defaults = converter.unstructure(planned[name].config) if name in planned else None
+        defaults = plain(planned[name].config) if name in planned else None
         values = {"plugin": row.plugin, "disabled": row.disabled, "restart": row.restart}
         yield f"[rows.{tomlkit.key(name).as_string()}]"
         for path, value in (*_leaves(values), *_leaves({"config": defaults or row.config or None})):

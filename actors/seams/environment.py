@@ -10,7 +10,7 @@ import attrs
 from callboard.storage.events import Owner
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Environment:
     home: Path
     variables: Mapping[str, str]

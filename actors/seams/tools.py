@@ -92,9 +92,10 @@ class Tools(Registry[Tool]):
     def of(self, agent: Agent) -> Mapping[str, Tool]:
         """What this session is offered, in order of name."""
         preset = agent.state.preset
-        if not self.sources and not preset:
+        more = {tool.name: tool for source in self.sources.values() for tool in source(agent)}
+        if not more and not preset:
             return self
-        found = {tool.name: tool for source in self.sources.values() for tool in source(agent)} | dict(self)
+        found = more | dict(self.items())
         return {name: found[name] for name in sorted(found) if not preset or named_by(name, preset.tools)}
 
     def register(

@@ -11,6 +11,8 @@ import sys
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.arguments import parse
 
+YOUNG = 20_000
+"""New objects before the collector looks at them. At its own 700 it runs dozens of times in a start."""
 _USAGE = ("config", "invalid", "not_found")
 
 
@@ -30,6 +32,7 @@ def main() -> int:
         gc.disable()  # importing makes no garbage worth looking for
         module = importlib.import_module(f"{__name__}.{args.module}")
         gc.freeze()
+        gc.set_threshold(YOUNG)
         gc.enable()
         status = int(module.main(args))
         sys.stdout.flush()

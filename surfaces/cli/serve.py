@@ -1,6 +1,7 @@
 """`callboard serve`."""
 
 import argparse
+import gc
 import logging
 import os
 import resource
@@ -34,6 +35,7 @@ def main(args: argparse.Namespace) -> int:
 async def _serve(composition: Composition) -> None:
     async with open_stop() as stop, open_runtime(composition, os.environ, "daemon") as tree:
         stop.booting = False
+        gc.freeze()  # or every full collection would go through all the code
         if "websocket" not in tree.planned:
             logger.warning("The profile %r has no row `websocket`, so no client can connect.", composition.profile)
         await stop.asked.wait()

@@ -11,7 +11,7 @@ import trio
 from callboard.supervisor.cell import sole
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Stop:
     asked: trio.Event = attrs.Factory(trio.Event)
     status: int = 0

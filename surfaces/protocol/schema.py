@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import attrs
 
-from callboard.storage.codec import converter
+from callboard.storage.codec import plain
 from callboard.storage.events import TYPES, Json, is_core
 from callboard.surfaces.protocol import CODES, GROUPS, Request
 from callboard.surfaces.protocol.sessions import ListChanged, Logged, SessionDeleted, SessionEvents
@@ -71,7 +71,7 @@ class _Definitions(dict[str, Json]):
         def field(it: "attrs.Attribute[Any]") -> Json:
             found = self.of(it.type) | _bounds(it.validator)
             if it.default is not attrs.NOTHING:
-                found["default"] = converter.unstructure(getattr(it.default, "factory", lambda: it.default)())
+                found["default"] = plain(getattr(it.default, "factory", lambda: it.default)())
             return found | ({"description": notes(kind)[it.name]} if it.name in notes(kind) else {})
 
         about = {"description": " ".join(text.split())} if (text := vars(kind).get("__doc__")) else {}

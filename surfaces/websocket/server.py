@@ -36,7 +36,7 @@ _picked: dict[str, int] = {}
 """The port of each runtime, so that a free one that was picked stays the same when this row restarts."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     port: int = attrs.field(default=7420, validator=[attrs.validators.ge(0), attrs.validators.le(65535)])
     """Zero picks a free one."""

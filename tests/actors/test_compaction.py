@@ -97,7 +97,7 @@ async def test_a_prompt_too_long_for_the_model_fails_by_itself_and_the_session_g
 
 
 async def test_a_limit_that_refuses_the_summary_is_named_and_raising_it_revives_the_session(tmp_path, server):
-    server.script = limited(12_000, lambda seen: Say(LONG * 2))
+    server.script = limited(30_000, lambda seen: Say(LONG * 6))
     async with running(tmp_path, server) as app:
         await app.turn(session := await app.create())
         await app.tree[Auxiliary].set_policy(session, Policy(total_tokens=10))

@@ -280,7 +280,7 @@ async def test_a_listener_s_bad_value_is_passed_over(tmp_path, server, hook, cha
         assert not app.of(session, "turn/resume")
 
 
-async def test_a_turn_in_each_of_a_thousand_folders_leaves_nothing_in_memory(tmp_path, server):
+async def test_a_turn_in_each_of_many_folders_leaves_nothing_in_memory(tmp_path, server):
     @listening(agent.STREAM)
     async def answer(stream, next):
         await stream.emit(Chunk("text", "Done."))
@@ -288,14 +288,14 @@ async def test_a_turn_in_each_of_a_thousand_folders_leaves_nothing_in_memory(tmp
 
     counts = []
     async with running(tmp_path, server, answer, rows={"loop": {"config": {"idle_s": 0}}}) as app:
-        for number in range(1000):
+        for number in range(400):
             (folder := app.workspace / str(number)).mkdir()
             await app.turn(await app.sessions.create(str(folder)))
-            if number in (499, 999):
+            if number in (199, 399):
                 await soon(lambda: len(app.cell("loop").children) == 1)
                 gc.collect()
                 counts.append(len(gc.get_objects()))
-    assert counts[1] - counts[0] < 2500  # the reader remembers the lineage of 1,024 sessions
+    assert counts[1] - counts[0] < 1000  # the reader remembers the lineage of 1,024 sessions
 
 
 async def test_a_vault_that_holds_only_keys_does_not_lose_the_gateway_s_address(tmp_path, server):

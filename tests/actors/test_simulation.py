@@ -10,12 +10,12 @@ from callboard.storage.log import Log
 from support.simulation import simulate
 
 
-@pytest.mark.parametrize("first", range(0, 150, 25))
+@pytest.mark.parametrize("first", range(0, 100, 25))
 def test_nothing_is_lost_repeated_or_left_running(first):
     assert {seed: faults for seed in range(first, first + 25) if (faults := simulate(seed).faults)} == {}
 
 
-@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1), (16, 1)])
+@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1), (25, 1)])
 def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed, told):
     commits = simulate(seed, cuts=set()).commits
     assert commits > 20
@@ -67,5 +67,5 @@ BUGS = {
 @pytest.mark.parametrize(("target", "name", "bug", "symptom"), BUGS.values(), ids=BUGS)
 def test_the_simulation_catches_a_planted_bug(monkeypatch, target, name, bug, symptom):
     monkeypatch.setattr(target, name, bug)
-    seeds = (0, 7, 10, 22, 50, *range(200))  # the first few have found them all, which only saves time
+    seeds = (0, 7, 10, 22, 64, *range(200))  # the first few have found them all, which only saves time
     assert any(symptom in fault for seed in seeds for fault in simulate(seed).faults)

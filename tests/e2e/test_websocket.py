@@ -159,13 +159,13 @@ def resident_mb(pid):
 
 
 def test_a_stalled_watcher_costs_little_slows_nobody_and_catches_up(home, server):
-    server.script = lambda seen: Say(chunks=["x" * 80] * 100_000)
+    server.script = lambda seen: Say(chunks=["x" * 500] * 25_000)
     keen, stalled = home.serve(), [home.connect(max_queue=1) for _ in range(20)]
     session = keen.create(home.workspace)
     for client in stalled:
         client.send("session/watch", session=session, after=0)
     before = resident_mb(home.daemon.pid)
-    assert keen.turn(session)["reason"] == "completed"  # 16 MB of events for each watcher
+    assert keen.turn(session)["reason"] == "completed"  # over 12 MB of events for each watcher
     assert resident_mb(home.daemon.pid) - before < 100
     stalled[0].until(session, "turn/end")
     assert stalled[0].events[session] == keen.events[session]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import attrs
 
-from callboard.storage.codec import converter
+from callboard.storage.codec import plain
 from callboard.surfaces import layers
 from callboard.surfaces.protocol.schema import notes, schema
 
@@ -25,13 +25,7 @@ def settings(kind, above=""):
         return
     for field in attrs.fields(kind):
         default = field.default.factory() if isinstance(field.default, attrs.Factory) else field.default
-        shown = (
-            "required"
-            if default is attrs.NOTHING
-            else ""
-            if default is None
-            else json.dumps(converter.unstructure(default))
-        )
+        shown = "required" if default is attrs.NOTHING else "" if default is None else json.dumps(plain(default))
         name = (
             field.type.__name__
             if isinstance(field.type, type)

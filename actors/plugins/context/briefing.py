@@ -74,7 +74,7 @@ class Shelf(Generic[T]):
         return {file: value for file, (_, value) in found.items()}
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Wording:
     """Each is one paragraph."""
 

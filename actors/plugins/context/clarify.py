@@ -30,7 +30,7 @@ CONTEXT = 24_000
 OUTPUT = 8000
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     model: str | None = None
     """The session's own by default."""
@@ -40,7 +40,7 @@ async def _recent(agent: Agent) -> tuple[str, str]:
     return agent.state.settings.cwd, narrate(agent.transcript.messages[-60:])
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Clarifying:
     _config: Config
     _sessions: Sessions

@@ -47,7 +47,7 @@ _OVERFLOW = "CONTEXT_WINDOW_EXCEEDED"
 Trigger = Literal["pressure", "overflow", "request"]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     pressure: float = attrs.field(default=0.8, validator=attrs.validators.gt(0))
     """The share of the window, less the room for output, at which to compact."""

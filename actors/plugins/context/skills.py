@@ -30,7 +30,7 @@ WORDING = Wording(
 _FRONT = re.compile(r"---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Load:
     """Load the instructions of one of the listed skills."""
 

@@ -28,7 +28,7 @@ SMALLEST_PIECE = 400
 _PASSING = ("RATE_LIMIT", "SERVER", "NETWORK", "TIMEOUT", "MALFORMED", "EMPTY", "CONCURRENT_CALLS")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Summariser:
     auxiliary: Auxiliary
     model: str | None

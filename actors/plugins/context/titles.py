@@ -27,7 +27,7 @@ OUTPUT = 2000
 """Tokens, with room for a model that reasons first."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     model: str | None = None
     """The session's own by default."""

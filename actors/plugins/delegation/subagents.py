@@ -33,7 +33,7 @@ BRIEF = (
 Background = Annotated[bool, "Return at once. You are told its answer when it ends, even after your turn has."]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     depth: int = attrs.field(default=3, validator=ge(0))
     """Generations of children."""

@@ -124,7 +124,7 @@ class HttpLink:
         warm, self._warm = self._warm, False
         try:
             response = await self._transport.handle_async_request(request)
-        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+        except (httpx.RemoteProtocolError, httpx.ReadError):
             if not warm:
                 raise
             # The server closed an idle connection just as we used it.

@@ -88,7 +88,7 @@ def _blocks(message: UserMessage | ToolResult, model: ModelChoice) -> list[Json]
     return [{"type": "text", "text": text}, *({"type": "image", "source": source} for source in sources)]
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Block:
     start: Json
     pieces: list[str] = attrs.Factory(list)

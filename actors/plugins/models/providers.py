@@ -30,7 +30,7 @@ _HEADERS = {
 }
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     name: str | None = None
     """Makes this row a gateway: a provider of its own, with its own NAME_API_KEY and NAME_BASE_URL."""
@@ -68,7 +68,7 @@ class Config:
                 raise ValueError(f"the header {name!r} is empty, or holds a character that HTTP does not allow")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Vendor:
     name: str
     prefix: str

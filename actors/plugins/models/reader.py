@@ -32,7 +32,7 @@ _FAILED: dict[str, Code] = {
 }
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class OpenCall:
     id: str = ""
     name: str = ""

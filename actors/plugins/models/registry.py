@@ -11,7 +11,7 @@ from callboard.supervisor import compose
 from callboard.supervisor.refusal import Refused
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     default: str | None = None
     """`provider/model`. `CALLBOARD_MODEL` wins over it."""

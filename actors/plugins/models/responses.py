@@ -61,7 +61,7 @@ def _content(message: UserMessage | ToolResult, model: ModelChoice) -> str | lis
     return [{"type": "input_text", "text": text}, *pictures] if pictures else text
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class _Item:
     body: Json
     streamed: int = 0

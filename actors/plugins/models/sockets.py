@@ -5,6 +5,7 @@ also say when they are about to wait: the moment to pass on all that the last re
 deadline that the caller keeps.
 """
 
+import contextlib
 import os
 import select
 import ssl
@@ -80,19 +81,21 @@ class _Socket(trio.abc.Stream):
 class _Connection(httpcore.AsyncNetworkStream):
     def __init__(self, socket: _Socket, top: trio.abc.Stream) -> None:
         self._socket, self._top = socket, top
+        self._request: list[bytes] = []
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._request:
+            parts, self._request = self._request, []
+            with contextlib.suppress(*_LOST):  # a server may answer and hang up before it has read it all
+                await self._top.send_all(b"".join(parts))
         try:
             return bytes(await self._top.receive_some(max_bytes))
         except _LOST as error:
             raise httpcore.ReadError from error
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        try:
-            if buffer:
-                await self._top.send_all(buffer)
-        except _LOST as error:
-            raise httpcore.WriteError from error
+        """Kept until the answer is wanted, so that a request's head and body go together."""
+        self._request.append(buffer)
 
     async def aclose(self) -> None:
         await self._socket.aclose()

@@ -23,7 +23,7 @@ FETCH = "web_fetch"
 _TYPED = {"terminal_open": "command", "terminal_send": "text"}
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     deny: list[str] = attrs.Factory(list)
     """Rules for calls that never run."""

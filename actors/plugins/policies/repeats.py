@@ -19,7 +19,7 @@ REMINDER = (
 )
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     remind_at: tuple[int, ...] = (3, 5)
     """Steps in a row, with the same calls and the same results, at which the model is reminded."""

@@ -13,7 +13,7 @@ OUTAGES = ("RATE_LIMIT", "SERVER", "NETWORK", "TIMEOUT")
 ODDITIES = ("MALFORMED", "EMPTY")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     patience_s: float = attrs.field(default=3600, validator=ge(0))
     """The most that one step spends backing off. Waits that a server asks for are not counted."""

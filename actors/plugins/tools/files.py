@@ -25,7 +25,7 @@ FilePath = Annotated[str, "Absolute, or relative to the working directory."]
 Folder = Annotated[str | None, "Where to look. The working directory by default."]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Read:
     """Read a file as numbered lines, up to 2,000 lines or 50 KB at a time. The numbers are not part of the file.
     Also shows PNG, JPEG, GIF and WebP images. To read several files, make the calls together."""
@@ -35,7 +35,7 @@ class Read:
     limit: Annotated[int | None, "How many lines to show."] = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Write:
     """Create a file, with any missing folders, or replace the whole of one that you have read.
     To change part of a file, use edit."""
@@ -44,7 +44,7 @@ class Write:
     content: str
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Edit:
     """Replace exact text in a file that you have read. old_string must match one place, whitespace included and
     without line numbers: add neighbouring lines to make it unique. The file's encoding and line ends are kept."""
@@ -55,7 +55,7 @@ class Edit:
     replace_all: Annotated[bool, "Replace every match, as for a rename."] = False
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Glob:
     """Find files by name. Lists up to 100 paths, and skips what .gitignore excludes."""
 
@@ -63,7 +63,7 @@ class Glob:
     path: Folder = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Grep:
     """Search the contents of files. Lists up to 250 matching lines with their paths and line numbers, and skips
     binary files and what .gitignore excludes."""

@@ -24,13 +24,13 @@ _BLOCKED = re.compile(
 )
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     timeout_s: float = attrs.field(default=120, validator=attrs.validators.gt(0))
     """For a foreground command that names none."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Bash:
     """Run a command in a fresh bash, in the working directory, and get its output and exit code. No directory or
     variable carries over to the next call. It has no terminal and no input, so pass flags such as -y. When it
@@ -45,12 +45,12 @@ class Bash:
     ] = None
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class JobList:
     """List this session's background jobs."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class JobOutput:
     """Get the latest output of a background job. There is no need to poll: you are told when it ends."""
 
@@ -58,7 +58,7 @@ class JobOutput:
     wait_s: Annotated[float, "First wait up to this long for it to end."] = 0
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class JobKill:
     """Kill a background job and everything that it started."""
 

@@ -30,7 +30,7 @@ _HOW = (
 )
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     max_turns: int = attrs.field(default=50, validator=attrs.validators.ge(1))
     """For a goal that names none."""

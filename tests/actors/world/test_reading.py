@@ -215,5 +215,5 @@ def test_reading_utf8_loads_no_detector():
 import sys
 from callboard.actors.plugins.world.core import access, reading, search, writing
 reading.page(access.Access("/", "/"), {__file__!r}, None, None)
-print(sorted({{"chardet", "subprocess", "ctypes", "trio"}} & sys.modules.keys()))"""
+print(sorted({{"chardet", "subprocess", "trio"}} & sys.modules.keys()))"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

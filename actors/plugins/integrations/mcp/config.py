@@ -6,7 +6,7 @@ FILE = "mcp.json"
 _positive = attrs.validators.gt(0)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Config:
     call_timeout_s: float = attrs.field(default=60, validator=_positive)
     """For one tool call."""

@@ -72,18 +72,17 @@ def _walk(tree: Tree, pattern: str, task: list[str]) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _run(options: list[str], cwd: str, stdin: int) -> Iterator[IO[bytes]]:
-    import ctypes
     import subprocess
 
     # A relative entry in PATH would run a program from the folder that is being searched.
     found = (os.path.join(folder, "rg") for folder in os.get_exec_path() if os.path.isabs(folder))
     if (program := next((path for path in found if os.access(path, os.X_OK)), None)) is None:
         raise Unavailable
-    prctl, worker = ctypes.CDLL(None).prctl, os.getpid()
+    worker = os.getpid()
 
     def end_with_worker() -> None:
         """A search is cancelled by killing the worker, and a silent ripgrep would not notice."""
-        prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+        family.prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != worker:
             os._exit(1)
 

@@ -3,7 +3,7 @@
 export function foldQueue(queue, { type, data }) {
   switch (type) {
     case "inbox/add":
-      return data.origin === "user" ? [...queue, data] : queue;
+      return ["user", "schedule"].includes(data.origin) ? [...queue, data] : queue;
     case "inbox/edit": {
       const old = queue.find((it) => it.input === data.input);
       if (!old) return queue;
