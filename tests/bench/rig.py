@@ -58,6 +58,11 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def starved_seconds(pid):
+    """How long its main thread has waited for a core. Much of that means that the machine is too busy for timing."""
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[1]) / 1e9
+
+
 def spread(seconds):
     """The median, p99 and the worst, in ms."""
     ordered = sorted(seconds)
