@@ -65,6 +65,8 @@ class Config:
     """How long an idle session stays in memory."""
     grace_s: float = attrs.field(default=10, validator=attrs.validators.ge(0))
     """How long running tools get to finish at shutdown."""
+    resume_per_s: int = attrs.field(default=25, validator=attrs.validators.ge(1))
+    """How many interrupted turns a start takes up at once, and then in each second."""
 
 
 class Loop:
@@ -273,17 +275,21 @@ class Loop:
         return actor
 
     async def _resume(self, _: Cell) -> None:
-        """Continue what was left, one session after another, so that clients are served meanwhile.
+        """Continue what was left, one session after another, so that clients are served and no provider is swamped.
 
         It looks again now and then, since a `run` that had taken over a daemon's turn can die at any time.
         """
+        log = self._services.log
         while True:
             await self._services.tree.settled()
             self._failed = {it: at for it, at in self._failed.items() if at > trio.current_time() - RETRY_FAILED_S}
             try:
-                for session in self._services.log.left_by(self._services.owner):
+                burst = rate = self._config.resume_per_s
+                for session in log.left_by(self._services.owner):
                     if session not in self._failed and not self._draining:
                         await self.open(session)
+                        if log.summaries("session = ? AND status = 'running'", session) and (burst := burst - 1) <= 0:
+                            await trio.sleep(1 / rate)
             except Refused as refusal:
                 logger.error("Interrupted sessions cannot be looked for: %s", refusal)
             await trio.sleep(RESUME_EVERY_S)

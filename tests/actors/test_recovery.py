@@ -234,3 +234,18 @@ async def test_a_session_goes_on_whichever_one_of_its_rows_is_damaged(tmp_path, 
             assert [it["text"] for it in app.of(session, "user/message")[before:]] == ["After."]
         assert sum(len(app.of(session, "log/damaged")) for session in sessions) >= seq - 2
     assert set(server.refusals) <= {"anthropic: invalid signature, or a changed prefix"}  # then it is sent without
+
+
+async def test_a_start_paces_interrupted_turns_but_not_one_that_a_client_opens(tmp_path, server):
+    server.script = lambda seen: Say("Half", hold=threading.Event())
+    async with running(tmp_path, server) as app:
+        for session in (sessions := [await app.create() for _ in range(9)]):
+            await app.sessions.prompt(session, session)
+            await app.until(session, "assistant/chunk")
+    server.script = lambda seen: Say("Whole.")
+    async with running(tmp_path, server, rows={"loop": {"config": {"resume_per_s": 1}}}) as app:
+        await app.sessions.open(sessions[-1])
+        await app.until(sessions[-1], "turn/end")
+        assert not app.of(sessions[-2], "turn/resume")
+    async with running(tmp_path, server) as app:
+        assert {(await app.until(session, "turn/end"))["reason"] for session in sessions} == {"completed"}
