@@ -36,7 +36,7 @@ from callboard.storage.events import (
 
 PARK_AFTER = 5
 """A turn that has been resumed this often, and got no further, is not resumed again."""
-LOST = Result("It was lost when the runtime stopped, and is not running now.", "unknown")
+LOST = Result("It was lost in a restart or a reload of the runtime, and is not running now.", "unknown")
 
 
 @attrs.frozen

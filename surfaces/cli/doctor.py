@@ -6,6 +6,7 @@ import shlex
 
 import trio
 
+from callboard.actors.seams.agent import Presets
 from callboard.actors.seams.models import Models
 from callboard.actors.seams.world import Place, World, WorldError
 from callboard.storage.log import Log
@@ -40,7 +41,9 @@ async def _examine(args: argparse.Namespace) -> int:
                 _say("ok", f"Model: {tree[Models].usable(None)}")
             except Refused as refusal:
                 _say("warning", f"Model: {refusal}")
-            await _sandbox(tree[World])
+            presets = tree[Presets].values() if Presets in tree.root.services else ()
+            for world in dict.fromkeys((None, *(it.world for it in presets))):
+                await _sandbox(tree[World], world)
             return await _plugins(tree)
     except (Refused, WorldError) as problem:
         _say("FAILED", str(problem))
@@ -67,8 +70,12 @@ async def _plugins(tree: Tree) -> int:
     return 1 if troubled else 0
 
 
-async def _sandbox(world: World) -> None:
-    sandbox = await world.sandbox()
+async def _sandbox(world: World, name: str | None) -> None:
+    free = world.enter(place := Place("doctor", "/", "full-access", name))
+    sandbox = await world.sandbox(place)
+    if free.remote or name:
+        where = "its link opens, and this is its sandbox" if free.remote else "this is its sandbox"
+        _say("ok", f"World{f' {name!r}' if name else ''}: {where}.")
     if sandbox.name == "none":
         advice = "Install bubblewrap, or use Linux 5.19 or later with Landlock."
         return _say("warning", f"Sandbox: none, so every command needs approval. {advice}")
@@ -76,11 +83,10 @@ async def _sandbox(world: World) -> None:
     async def ignore(_: str) -> None:
         pass
 
-    free = world.enter(Place("doctor", "/", "full-access"))
     made = await free.run('it=$(mktemp -d -p /tmp) && mkdir "$it/workspace" && realpath "$it"', 30, ignore, "trial")
     if made.code or not (folder := made.output.strip()).startswith("/"):
         raise WorldError(f"Sandbox: there is no room in /tmp for a trial. {made.output}")
-    confined = world.enter(Place("doctor", f"{folder}/workspace", "workspace-write"))
+    confined = world.enter(Place("doctor", f"{folder}/workspace", "workspace-write", name))
     ended = await confined.run(">in; >../out", 30, ignore, "trial")
     judge = f'it={shlex.quote(folder)}; [ -e "$it/workspace/in" -a ! -e "$it/out" ]; code=$?; rm -r "$it"; exit $code'
     if (await free.run(judge, 30, ignore, "trial")).code:

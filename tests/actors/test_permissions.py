@@ -125,6 +125,20 @@ async def test_with_no_sandbox_each_command_needs_approval(tmp_path, server):
         assert [path.name for path in app.workspace.iterdir()] == ["a"]
 
 
+async def test_with_no_sandbox_a_terminal_and_what_is_typed_on_it_need_approval(tmp_path, server):
+    typed = [
+        ("terminal_send", {"terminal": "term1", "text": f"touch {it}; echo $((6*7))", "until": "42"}) for it in "ab"
+    ]
+    async with doing(tmp_path, server, [("terminal_open", {"command": "sh"}), *typed], sandbox="none") as (
+        app,
+        session,
+    ):
+        for count, allow in enumerate((True, True, False), 1):
+            assert "no sandbox" in (await answer(app, session, count, allow))["reason"]
+        assert await statuses(app, session) == ["ok", "ok", "denied"]
+        assert [path.name for path in app.workspace.iterdir()] == ["a"]
+
+
 async def test_a_read_only_session_asks_before_a_tool_that_the_sandbox_cannot_hold(tmp_path, server):
     @attrs.frozen
     class Post:

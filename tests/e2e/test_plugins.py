@@ -302,6 +302,12 @@ def test_the_doctor_names_an_mcp_server_that_is_down_and_trust_shows_what_it_tru
     assert (done.returncode, "mcp/servers/broken" in done.stdout, "no licence" in done.stdout) == (1, True, True), done
 
 
+def test_the_doctor_tries_the_worlds_that_presets_name(home):
+    home.patch('[rows.world.config.others.b]\ncommand = ["shh"]\n[rows.presets.config.far]\nworld = "b"')
+    done = home.run("doctor")
+    assert (done.returncode, "no link to the far end of `shh`" in done.stdout) == (1, True), done
+
+
 def test_a_plugin_displaces_no_other_and_a_bad_update_leaves_the_working_version(home, tmp_path):
     plugin(home, "add", package(tmp_path / "package", "v1"))
     (home.path / "profiles/web copy.toml").write_text("nonsense")

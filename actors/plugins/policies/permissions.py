@@ -21,6 +21,7 @@ from callboard.supervisor.refusal import Refused
 
 FETCH = "web_fetch"
 _TYPED = {"terminal_open": "command", "terminal_send": "text"}
+_RUNNING = ("bash", "lsp", *_TYPED)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -82,8 +83,8 @@ async def permissions(hooks: Hooks, world: World, tree: Tree, tools: Tools, conf
         permission = call.world.place.permission
         if call.tool.name == FETCH:
             return f"Fetch from {rules.site(call.args.url)}.", False
-        if permission != "full-access" and call.tool.name == "bash":
-            if call.args.escalate:
+        if permission != "full-access" and call.tool.name in _RUNNING:
+            if call.tool.name == "bash" and call.args.escalate:
                 return f"Run outside the sandbox: {call.args.escalate}", True
             if (await world.sandbox(call.world.place)).name == "none":
                 return "This machine has no sandbox, so the command would run with all your access.", True

@@ -89,21 +89,20 @@ class Link(Launcher):
         super().__init__(settings, environment)
         self._name, self._patience_s = name, patience_s
         self._turn = trio.Lock()
-        self._up = self._worked = False
-        self._why, self._pause, self._not_before = "", FIRST_PAUSE_S, 0.0
+        self._up, self._worked, self._why = False, False, ""
+        self._pause, self._not_before, self._patient_until = FIRST_PAUSE_S, 0.0, 0.0
 
     async def ready(self) -> socket.socket:
-        """One that has worked is tried again and again, for a while. One that never has is likely set up wrongly."""
+        """One that has worked is tried again and again, for a while. After that, each call makes one attempt."""
         self._hear()
         if self._up and self._line:
             return self._line
-        deadline = trio.current_time() + self._patience_s * self._worked
         async with self._turn:
             while not (self._up and self._line):
                 await trio.sleep_until(self._not_before if self._line is None else 0)
                 await trio.lowlevel.wait_readable(self._line or self._launch())
                 self._hear()
-                if not self._line and self._not_before > deadline:
+                if not self._line and trio.current_time() >= self._patient_until:
                     raise Unreachable(f"There is no link to {self._name}. {self._why}")
             return self._line
 
@@ -127,8 +126,11 @@ class Link(Launcher):
         elif said is not None:
             self._why = said.removeprefix(b"ready\n").decode(errors="replace").strip()
             logger.warning("There is no link to %s. %s", self._name, self._why)
-            self._not_before = trio.current_time() + self._pause
-            self._pause = min(2 * self._pause, LONGEST_PAUSE_S) if self._worked else FIRST_PAUSE_S
+            now = trio.current_time()
+            if self._worked:
+                self._worked, self._patient_until = False, now + self._patience_s
+            self._not_before = max(now + FIRST_PAUSE_S, min(now + self._pause, self._patient_until))
+            self._pause = min(2 * self._pause, LONGEST_PAUSE_S)
             self.hang_up()
 
 

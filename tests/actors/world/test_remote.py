@@ -148,6 +148,7 @@ async def test_each_session_can_have_a_link_of_its_own_which_closes_when_idle(tm
         ({"command": ["no-such-prefix"]}, "No such file or directory: no-such-prefix"),
         ({"command": ["env"], "python": "python9"}, "python9.*No such file"),
         ({"command": ["env"], "python": sys.executable, "home": "/proc/none"}, "far end failed.*/proc/none"),
+        ({"command": ["true"]}, "It ended before Python had started"),
         ({"command": ["sh", "-c", "sleep 60"], "connect_s": 0.2}, "had not started in 0.2 s"),
     ],
 )

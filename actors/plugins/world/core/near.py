@@ -44,7 +44,10 @@ class Link:
             ready, room, _ = select.select([*readable, *self._errors], [self._to] * bool(unsent), [], left)
             self.listen()
             if room:
-                unsent = unsent[os.write(self._to.fileno(), unsent) :]
+                try:
+                    unsent = unsent[os.write(self._to.fileno(), unsent) :]
+                except BrokenPipeError:
+                    unsent = unsent[:0]
             if self._line.fileno() in ready:
                 raise ConnectionError("It was not wanted any more.")
             if self._from in ready:
@@ -60,7 +63,8 @@ class Link:
                     unsent = memoryview(parcel.contents())
                 elif word:
                     raise ConnectionError(f"Its far end {word.decode(errors='replace').replace(' ', ': ', 1)}.")
-        raise ConnectionError(f"It had not started in {connect_s:g} s.")
+        advice = "A prefix must run the words after it, with no terminal, and read none of their input itself."
+        raise ConnectionError(f"It had not started in {connect_s:g} s. {advice}")
 
     def carry(self, silence_s: float) -> None:
         self._tunnel = tunnel = Tunnel(self._from, self._to.fileno(), silence_s, None)
