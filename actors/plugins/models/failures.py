@@ -69,6 +69,12 @@ def _text(value: Any) -> str:
         return ""
 
 
+def cause(error: BaseException) -> str:
+    """The innermost words on it. The outer ones are empty, or say only that all attempts failed."""
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    return (cause(inner) if isinstance(inner, Exception) else "") or str(error)
+
+
 def read_error(body: bytes) -> Any:
     """An error body as data, or else as text without its markup."""
     try:

@@ -11,7 +11,7 @@ import trio
 from callboard.actors.plugins.models.dialect import Dialect
 from callboard.actors.plugins.models.encoder import Encoder
 from callboard.actors.plugins.models.endpoint import Endpoint
-from callboard.actors.plugins.models.failures import classify, read_error, rejects_replay, retry_after
+from callboard.actors.plugins.models.failures import cause, classify, read_error, rejects_replay, retry_after
 from callboard.actors.plugins.models.replay import AFRESH
 from callboard.actors.plugins.models.sockets import BeforeWait
 from callboard.actors.plugins.models.sse import LONGEST_ERROR
@@ -136,7 +136,7 @@ class HttpLink:
         if isinstance(error, httpx.ConnectTimeout):
             return Failure("TIMEOUT", f"No connection to {endpoint.name} within {self._connect_s:g} s.")
         what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ProxyError) else "Lost"
-        return Failure("NETWORK", f"{what} {endpoint.name}: {_cause(error)}")
+        return Failure("NETWORK", f"{what} {endpoint.name}: {cause(error)}")
 
 
 def _body(response: httpx.Response) -> AsyncIterable[bytes]:
@@ -159,12 +159,6 @@ async def _refusal(response: httpx.Response) -> Failure:
         except _BROKEN:
             body = body or bytearray(b"the explanation was cut off")
     return classify(read_error(bytes(body)), status, retry_after(response.headers, time.time()))
-
-
-def _cause(error: BaseException) -> str:
-    """The innermost words on it. The outer ones are empty, or say only that all attempts failed."""
-    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    return (_cause(inner) if isinstance(inner, Exception) else "") or str(error)
 
 
 def _presentable(failure: Failure, key: str | None) -> Failure:

@@ -1,8 +1,11 @@
-"""Rules that name tool calls: `tool`, or `tool(pattern)` for a command or a path, where `*` matches anything."""
+"""Rules that name tool calls: `tool`, or `tool(pattern)` for a command, a path or a host, where `*` is anything."""
 
+import contextlib
+import ipaddress
 import os
 import re
 import shlex
+import socket
 from urllib.parse import urlsplit
 
 import attrs
@@ -14,6 +17,7 @@ _JOINS = re.compile(r"&&|\|\||[;|\n]")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`\\]*\"")
 _PLAIN = re.compile(r"[\w \t./:=@%+,~*?\0-]*")
 _BREAKS = re.compile(r"[;&|\n(){}`<>]")
+_SITE = re.compile(r"(\[[\da-f:.*]+\]|\[[\da-f:*]*\*|[\w*-]+(?:\.[\w*-]+)*)(?::(\d{1,5}|[\d*]+))?", re.ASCII)
 
 
 def _pattern(text: str, space: str = " ") -> re.Pattern[str]:
@@ -31,20 +35,59 @@ class Rule:
     subject: re.Pattern[str] | None
     loosely: re.Pattern[str] | None
     """With any words between its own, as `git push --force` is in `git -C a push origin --force`."""
-
-    @property
-    def names_address(self) -> bool:
-        """Whether it is for an IP address, a range such as `10.0.*`, or localhost."""
-        address = r"localhost|\d+(\.\d+){3}|(\d+\.)+\*|\[[\da-f:]+[*\]]\]?"
-        return bool(re.search(rf"\(({address})(:\d+)?\)$", self.text.strip()))
+    names_address: bool
+    """Whether it is for an IP address, a range such as `10.0.*`, or localhost."""
 
     @classmethod
     def parse(cls, text: str) -> "Rule":
         if not (found := _RULE.fullmatch(text.strip())):
             raise Refused("config", f'{text!r} is not a rule. Write a tool\'s name, or one like "bash(git log *)".')
-        return cls(
-            text, _pattern(found[1]), *((found[2] and _pattern(found[2], it)) or None for it in (" ", r" (?:\S+ )*?"))
-        )
+        tool, subject = _pattern(found[1]), found[2]
+        if not subject:
+            return cls(text, tool, None, None, False)
+        if found[1].strip("*") and tool.fullmatch("web_fetch"):
+            subject = _site_in(text, subject)
+        address = re.fullmatch(r"(localhost|\d+(\.\d+){3}|(\d+\.)+\*|\[[\da-f:]+[*\]]\]?)(:[\d*]+)?", subject)
+        return cls(text, tool, _pattern(subject), _pattern(subject, r" (?:\S+ )*?"), bool(address))
+
+
+def _site_in(rule: str, subject: str) -> str:
+    if found := _site_pattern(subject):
+        return found
+    meant = re.sub(r"^(\S*://|domain:|host:)?([^/]*@)?|[/?#].*", "", subject.strip(), flags=re.IGNORECASE)
+    meant = _site_pattern(re.sub(r"^\.", "*.", meant)) or _site_pattern(f"[{meant}]") or "example.com"
+    if re.fullmatch(r"[\da-f.:]+/\d+", subject):  # a network, of which one address is not what was meant
+        meant = "10.0.*"
+    raise Refused(
+        "config",
+        f"The rule {rule!r} can never match. It takes a host, perhaps with a port or a *, and no scheme or path:"
+        f' write one like "web_fetch({meant})".',
+    )
+
+
+def _site_pattern(text: str) -> str | None:
+    """In the spelling that calls are held against, or None if no address can have it."""
+    name = text if text.count("[") > text.count("]") else re.sub(r":[\d*]+\Z", "", text)
+    port = text.removeprefix(name)
+    if re.fullmatch(r"[\d.]+", name) and not re.fullmatch(r"\d+(\.\d+){3}\.?", name):
+        return None  # `10.0.3` would be read as 10.0.0.3
+    if not name.isascii():
+        import idna
+
+        try:
+            name = ".".join(it if it.isascii() else idna.encode(it, uts46=True).decode() for it in name.split("."))
+        except UnicodeError:
+            return None
+    if not (found := _SITE.fullmatch((name := plain_host(name)) + port)):
+        return None
+    if "*" not in name and re.fullmatch(r"[\d.]+|\[.*", name):
+        try:
+            ipaddress.ip_address(name.strip("[]"))
+        except ValueError:
+            return None
+    if (found[2] or "").isdigit():
+        return f"{name}:{int(found[2])}" if int(found[2]) < 65536 else None
+    return name + port
 
 
 @attrs.frozen
@@ -104,9 +147,22 @@ def site(url: str) -> str:
     return urlsplit(url).netloc
 
 
+def plain_host(name: str) -> str:
+    """One spelling for each host: in lower case, with no final dot, and an IP address in its usual form."""
+    name = name.lower().rstrip(".")
+    with contextlib.suppress(ValueError):
+        address = ipaddress.IPv6Address(name.strip("[]"))
+        return str(address.ipv4_mapped or f"[{address}]")
+    with contextlib.suppress(OSError):
+        if re.fullmatch(r"[\da-fx.]+", name):
+            return socket.inet_ntoa(socket.inet_aton(name))
+    return name
+
+
 def host(tool: str, url: str) -> Subject:
-    name, port = re.sub(r":\d+$", "", whole := site(url)).rstrip("."), re.findall(r":\d+$", whole)
-    return Subject(tool, [spellings := [name, name + "".join(port)]], spellings)
+    parts = urlsplit(url)
+    name, usual = plain_host(parts.hostname or ""), 443 if parts.scheme == "https" else 80
+    return Subject(tool, [spellings := [name, f"{name}:{parts.port or usual}"]], spellings)
 
 
 def path(tool: str, cwd: str, given: str, real: str) -> Subject:

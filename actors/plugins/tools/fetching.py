@@ -2,36 +2,37 @@
 
 import functools
 import ipaddress
-import re
 import socket
 import ssl
-import zlib
+import sys
 from collections.abc import AsyncIterable, Mapping
+from pathlib import Path
 from typing import cast
 
 import attrs
-import bs4
 import httpx
-import markdownify
+import orjson
 import trio
 
 from callboard.actors.plugins.models.endpoint import proxy_for
-from callboard.actors.plugins.tools.web import Config, Fetch
-from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Call, Deny, Verdict
+from callboard.actors.plugins.models.failures import cause
+from callboard.actors.plugins.policies.rules import plain_host
+from callboard.actors.plugins.tools.web import Config, Fetch, Kept, Page
+from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Ask, Call, Deny, Verdict
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
 
 REDIRECTS = 10
 PAGE = 40_000
 """Characters."""
+KEPT, KEPT_S = 4, 600
+"""How many long pages are kept to read on in, and for how long."""
 _HEADERS = {
     "User-Agent": "Callboard",
     "Accept": "text/markdown, text/html, text/*, */*;q=0.5",
     "Accept-Encoding": "gzip",
 }
-_TEXT = re.compile(r"text/.*|.*(json|xml|javascript|yaml|toml)|")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
-_UNREAD = ["script", "style", "noscript", "template", "svg", "iframe", "nav", "head"]
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
@@ -43,6 +44,23 @@ def is_public(address: Address) -> bool:
     return address.is_global and not address.is_multicast
 
 
+def written_private(url: str) -> str | None:
+    """Why it is refused unless a rule names it, if that shows without looking a name up."""
+    parsed = httpx.URL(url)
+    if (host := plain_host(parsed.raw_host.decode()).strip("[]")) != "localhost":
+        try:
+            if is_public(ipaddress.ip_address(host)):
+                return None
+        except ValueError:
+            return None
+    return _private(parsed, host)
+
+
+def _private(url: httpx.URL, address: str) -> str:
+    rule = f"web_fetch({url.copy_with(host=address).netloc.decode()})"
+    return f"{url.host} is at the private address {address}. Only the rule {rule} in `allow` permits that."
+
+
 @functools.cache
 def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
@@ -52,25 +70,56 @@ class Fetching:
     def __init__(self, config: Config, variables: Mapping[str, str], hooks: Hooks, call: Call) -> None:
         self._config, self._variables, self._hooks, self._call = config, variables, hooks, call
 
-    async def page(self) -> str:
-        url, start = httpx.URL(self._call.args.url), max(self._call.args.offset, 0)
+    async def page(self, kept: Kept) -> str:
+        key, start = (self._call.agent.summary.session, self._call.args.url), max(self._call.args.offset, 0)
+        page = kept.pop(key, None)
+        if not (page and start and trio.current_time() < page.fetched + KEPT_S):
+            page = await self._fetch(httpx.URL(self._call.args.url))
+        if len(page.text) > PAGE:
+            kept[key] = page
+            for old in list(kept)[:-KEPT]:
+                del kept[old]
+        end = start + PAGE
+        more = f"Read on with offset={end}, of {len(page.text):,} characters." * (len(page.text) > end)
+        notes = [f"[{it}]" for it in (more, page.note) if it]
+        return "\n\n".join([page.url, page.text[start:end] or "(There is no text.)", *notes])
+
+    async def _fetch(self, url: httpx.URL) -> Page:
         with trio.move_on_after(self._config.timeout_s) as deadline:
             try:
                 url, response, body = await self._follow(url)
-            except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, zlib.error) as error:
-                raise Refused("failed", f"{url} could not be fetched: {str(error) or type(error).__name__}") from None
-            text = await trio.to_thread.run_sync(
-                _readable, url, response, body[: self._config.max_bytes], abandon_on_cancel=True
-            )
+            except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
+                why = str(error) if isinstance(error, ValueError) else cause(error)
+                raise Refused("failed", f"{url} could not be fetched: {why or type(error).__name__}") from None
+            text, note = await self._read(url, response, body)
         if deadline.cancelled_caught:
             raise Refused("failed", f"{url} was not fetched within {self._config.timeout_s:g} s.")
         if not response.is_success:
-            raise Refused("failed", f"{url} answered {response.status_code}.\n{text[:2000]}")
-        notes = [f"[Read on with offset={start + PAGE}, of {len(text):,} characters.]"] * (len(text) > start + PAGE)
-        notes += [f"[Only its first {self._config.max_bytes:,} bytes were fetched.]"] * (
-            len(body) > self._config.max_bytes
+            raise Refused("failed", f"{url} answered {response.status_code}.\n{(text or '')[:2000]}".strip())
+        if text is None:
+            raise Refused("failed", note)
+        return Page(str(url), text, note, trio.current_time())
+
+    async def _read(self, url: httpx.URL, response: httpx.Response, body: bytes) -> tuple[str | None, str]:
+        about = {
+            "url": str(url),
+            "kind": response.headers.get("content-type", "").partition(";")[0].strip().lower(),
+            "charset": response.charset_encoding,
+            "packing": response.headers.get("content-encoding", "").lower(),
+            "limit": self._config.max_bytes,
+        }
+        done = await trio.run_process(
+            [sys.executable, "-P", Path(__file__).with_name("webpage.py")],
+            stdin=orjson.dumps(about) + b"\n" + body,
+            capture_stdout=True,
+            capture_stderr=True,
+            check=False,
         )
-        return "\n\n".join([str(url), text[start : start + PAGE] or "(There is no text.)", *notes])
+        if done.returncode:
+            why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+            return None, f"{url} could not be turned into text: {why}"
+        text, note = orjson.loads(done.stdout)
+        return text, note
 
     async def _follow(self, url: httpx.URL) -> tuple[httpx.URL, httpx.Response, bytes]:
         allowed = {url.netloc}
@@ -102,15 +151,15 @@ class Fetching:
         open_to_us = [str(it) for it in addresses if is_public(it) or await self._is_named(url, it)]
         if not open_to_us or (proxied and len(open_to_us) < len(addresses)):
             private = next(it for it in addresses if str(it) not in open_to_us)
-            rule = f"web_fetch({url.copy_with(host=str(private)).netloc.decode()})"
-            raise Refused(
-                "denied", f"{url.host} is at the private address {private}. Only the rule {rule} allows that."
-            )
+            raise Refused("denied", _private(url, str(private)))
         return open_to_us
 
     async def _is_named(self, url: httpx.URL, address: Address) -> bool:
-        host = url.host if url.host == "localhost" and address.is_loopback else str(address)
-        return await self._judge(url.copy_with(host=host)) == Allow(unconfined=True)
+        written = plain_host(url.raw_host.decode()).strip("[]")
+        host = written if written == "localhost" and address.is_loopback else str(address)
+        verdict = await self._judge(url.copy_with(host=host))
+        answered = isinstance(verdict, Ask) and host == written  # or it would not have come this far
+        return not isinstance(verdict, Deny) and verdict.unconfined and (isinstance(verdict, Allow) or answered)
 
     async def _get(self, url: httpx.URL) -> tuple[httpx.Response, bytes]:
         proxy, failure = proxy_for(url, self._variables), None
@@ -130,48 +179,10 @@ class Fetching:
         raise failure or AssertionError
 
     async def _body(self, response: httpx.Response) -> bytes:
-        kind, packing = _kind(response), response.headers.get("content-encoding", "identity").lower()
-        if not _TEXT.fullmatch(kind) or packing not in ("identity", "gzip"):
-            raise Refused(
-                "failed", f"It is {kind if packing == 'identity' else packing}, which cannot be read as text."
-            )
-        body, unpacker = bytearray(), zlib.decompressobj(31)
+        body = bytearray()
         with trio.CancelScope() as enough:  # not by `break`, which would leave generators to be cleaned up late
             async for data in cast(AsyncIterable[bytes], response.stream):
-                if (room := self._config.max_bytes + 1 - len(body)) > 0:
-                    body += unpacker.decompress(data, room) if packing == "gzip" else data[:room]
+                body += data[: self._config.max_bytes + 1 - len(body)]
                 if len(body) > self._config.max_bytes:
                     enough.cancel()
         return bytes(body)
-
-
-def _kind(response: httpx.Response) -> str:
-    return str(response.headers.get("content-type", "").partition(";")[0].strip().lower())
-
-
-def _readable(url: httpx.URL, response: httpx.Response, body: bytes) -> str:
-    html = "html" in _kind(response)
-    text = (
-        bs4.UnicodeDammit(
-            body, [*filter(None, [response.charset_encoding])], is_html=html, user_encodings=["utf-8"]
-        ).unicode_markup
-        or ""
-    )
-    if not html:
-        return text
-    page = bs4.BeautifulSoup(text, "html.parser")
-    title = page.title.get_text(strip=True) if page.title else ""
-    for tag in page.find_all(_UNREAD):
-        tag.decompose()
-    for link in page.find_all("a", href=True):
-        try:
-            link["href"] = str(url.join(str(link["href"])))
-        except httpx.InvalidURL:
-            del link["href"]
-    try:
-        text = markdownify.MarkdownConverter(
-            heading_style="ATX", strip=["img"], escape_underscores=False, escape_asterisks=False
-        ).convert_soup(page)
-    except RecursionError:
-        text = page.get_text("\n")
-    return re.sub(r"\n\s*\n", "\n\n", f"{title}\n\n{text}").strip()

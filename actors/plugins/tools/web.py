@@ -7,9 +7,9 @@ import attrs
 from attrs.validators import gt
 
 from callboard.actors.seams.environment import Environment
-from callboard.actors.seams.tools import Call, Effect, Tools
+from callboard.actors.seams.tools import PRE_EXECUTE, Ask, Call, Deny, Effect, Tools, Verdict
 from callboard.supervisor.compose import plugin
-from callboard.supervisor.hooks import Hooks
+from callboard.supervisor.hooks import Hooks, Next
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -44,8 +44,32 @@ class Fetch:
     offset: Annotated[int, "Characters to skip, to read on."] = 0
 
 
+@attrs.frozen(eq=False, repr=False)
+class Page:
+    url: str
+    text: str
+    note: str
+    fetched: float
+
+
+Kept = dict[tuple[str, str], Page]
+"""By session and address, with the one that was read last at the end."""
+
+
 @plugin
 async def web(config: Config, environment: Environment, tools: Tools, hooks: Hooks) -> None:
+    kept: Kept = {}
+
+    @hooks.on(PRE_EXECUTE)
+    async def ask_nobody_in_vain(call: Call, next: Next[Call, Verdict]) -> Verdict:
+        verdict = await next(call)
+        if isinstance(call.args, Fetch) and isinstance(verdict, Ask) and not verdict.unconfined:
+            from callboard.actors.plugins.tools.fetching import written_private
+
+            if refusal := written_private(call.args.url):
+                return Deny(refusal)
+        return verdict
+
     async def preview(args: Fetch, _: Call) -> str:
         return args.url
 
@@ -53,4 +77,4 @@ async def web(config: Config, environment: Environment, tools: Tools, hooks: Hoo
     async def web_fetch(_: Fetch, call: Call) -> str:
         from callboard.actors.plugins.tools.fetching import Fetching
 
-        return await Fetching(config, environment.variables, hooks, call).page()
+        return await Fetching(config, environment.variables, hooks, call).page(kept)
