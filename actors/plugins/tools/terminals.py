@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 import attrs
 import trio
 
+from callboard.actors.plugins.tools.shell import Jobs
 from callboard.actors.seams.tools import Call, Effect, Tools
 from callboard.actors.seams.world import Screen, Terminal, WorldError
 from callboard.storage.events import PERMISSIONS, Event, JobStart, Permission, Result
@@ -14,6 +15,7 @@ from callboard.supervisor.refusal import Refused
 
 LONGEST_WAIT_S = 600
 LONGEST_TEXT = 100_000
+LAST_SCREENS = 10
 Key = Literal["enter", "none", "tab", "escape", "up", "down", "left", "right", "ctrl-c", "ctrl-d", "ctrl-z"]
 _KEYS = {"enter": "\r", "none": "", "tab": "\t", "escape": "\x1b", "ctrl-c": "\x03", "ctrl-d": "\x04", "ctrl-z": "\x1a"}
 _KEYS |= {"up": "\x1b[A", "down": "\x1b[B", "right": "\x1b[C", "left": "\x1b[D"}
@@ -75,6 +77,7 @@ class Terminals:
     def __init__(self) -> None:
         self.started = 0
         self.open: dict[str, Opened] = {}
+        self.exited: dict[str, Screen] = {}
 
     def apply(self, event: Event) -> None:
         self.started += isinstance(event, JobStart) and event.job.startswith("term")
@@ -85,11 +88,20 @@ def _shown(screen: Screen) -> str:
     return (screen.text or "(The screen is empty.)") + ending
 
 
+def _ending(call: Call, name: str) -> str | None:
+    """The log has the last screen too, unless a call has shown it."""
+    if last := call.agent.view(Terminals).exited.get(name):
+        return _shown(last)
+    end = call.agent.view(Jobs).ends.get(name)
+    return end.text if end and name.startswith("term") else None
+
+
 @plugin
 async def terminals(tools: Tools, config: Config) -> None:
     def find(call: Call, name: str) -> Opened:
         if name not in (known := call.agent.view(Terminals).open):
-            raise WorldError(f"No terminal {name!r} is open. These are: {', '.join(known) or 'none'}.")
+            ended = " That one has ended, and terminal_read shows how." if _ending(call, name) else ""
+            raise WorldError(f"No terminal {name!r} is open.{ended} These are open: {', '.join(known) or 'none'}.")
         return known[name]
 
     async def exchange(it: Opened, keys: str, args: Send | Read) -> str:
@@ -117,9 +129,12 @@ async def terminals(tools: Tools, config: Config) -> None:
                 with trio.move_on_after(config.idle_s) as idle:
                     async with call.world.open_terminal(args.command, 5) as terminal:
                         known.open[name] = it = Opened(terminal, call.world.place.permission, idle)
+                        call.agent.view(Jobs).output[name] = "(It is a terminal: use terminal_read while it is open.)"
                         first.give(screen := await terminal.first())
                         it.watched = screen.code is not None
                         last = await terminal.ended()
+                        del known.open[name]
+                        known.exited = dict([*known.exited.items(), (name, last)][-LAST_SCREENS:])
                         return Result(f"It exited with code {last.code}." if it.watched else _shown(last))
                 return Result("It was closed, since it had long been unused.", "cancelled")
             except WorldError as error:
@@ -141,7 +156,7 @@ async def terminals(tools: Tools, config: Config) -> None:
 
     @tools.register(Read, effect=Effect.READS, parallel=False)
     async def terminal_read(args: Read, call: Call) -> str:
-        return await exchange(find(call, args.terminal), "", args)
+        return _ending(call, args.terminal) or await exchange(find(call, args.terminal), "", args)
 
     @tools.register(Close, effect=Effect.WORLD)
     async def terminal_close(args: Close, call: Call) -> str:

@@ -4,10 +4,10 @@ The request, and after it each line that comes, is an exchange: `{number, keys, 
 `{number, screen}` once the output has shown `until` and gone quiet. The result is the last screen and the exit code.
 """
 
-import collections
 import contextlib
 import fcntl
 import json
+import math
 import os
 import re
 import select
@@ -17,18 +17,16 @@ import termios
 import time
 from typing import Any
 
-import pyte
-
 from callboard.actors.plugins.world.core import command, family, sandbox
 from callboard.actors.plugins.world.core.bounds import Bounds
 from callboard.actors.plugins.world.core.guard import Guard, guarding
 from callboard.actors.plugins.world.core.outbox import Outbox
+from callboard.actors.plugins.world.core.screen import COLUMNS, LINES, Screen
 
-COLUMNS, LINES = 120, 40
-SCROLLED = 300
-"""Lines that have left the screen since it was last shown, and are kept."""
 QUIET_S = 0.2
-_ESCAPES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
+_KEY = re.compile(r"\x1b\[[A-D]|[\x00-\x1f]")
+_WRAPPING = re.compile(r"[\s\\]")
+"""What a line editor may add where it breaks a long line."""
 
 # Inside the sandbox, or Ctrl-C would reach the sandbox's own process too, and end all.
 _TAKE_THE_TERMINAL = """
@@ -41,72 +39,76 @@ os.execve(sys.argv[1], sys.argv[1:], os.environ | {"TERM": "linux"})
 """
 
 
-class Screen(pyte.Screen):
-    def __init__(self) -> None:
-        self.unwritten = bytearray()
-        self._scrolled: collections.deque[Any] = collections.deque(maxlen=SCROLLED)
-        self._gone = 0
-        super().__init__(COLUMNS, LINES)
-
-    def index(self) -> None:
-        if self.cursor.y == LINES - 1:
-            self._scrolled.append(self.buffer[0])
-            self._gone += 1
-        super().index()
-
-    def write_process_input(self, data: str) -> None:
-        """A program may ask where the cursor is, and wait."""
-        if len(self.unwritten) < 1000:
-            self.unwritten += data.encode()
-
-    def show(self) -> str:
-        rows = (*self._scrolled, *(self.buffer[y] for y in range(LINES)))
-        lost = [f"[… {self._gone - SCROLLED:,} lines have scrolled away …]"] * (self._gone > SCROLLED)
-        self._scrolled.clear()
-        self._gone = 0
-        return "\n".join([*lost, *("".join(row[x].data for x in range(COLUMNS)).rstrip() for row in rows)]).rstrip()
-
-
 class Terminal:
     def __init__(self, master: int, outbox: Outbox, guard: Guard) -> None:
         self._master, self._outbox, self._guard = master, outbox, guard
         self._screen = Screen()
-        self._stream = pyte.ByteStream(self._screen)
         self._asked: dict[str, Any] | None = None
-        self._unseen, self._deadline, self._quiet_at = b"", 0.0, 0.0
+        self._unseen: str | None = None
+        self._typed, self._deadline, self._quiet_at = "", 0.0, 0.0
 
     def ask(self, exchange: dict[str, Any]) -> None:
         """It takes the place of one that is still waiting, whose call was cancelled."""
         self._asked, self._deadline = exchange, time.monotonic() + exchange["wait_s"]
-        self._screen.unwritten += exchange["keys"].encode()
-        self._unseen = b"" if exchange["keys"] else self._unseen
+        if exchange["keys"]:
+            self._typed, self._unseen = exchange["keys"], None
+            self._screen.type(self._typed)
 
     def read(self) -> bool:
         try:
             data = os.read(self._master, 4096)
         except BlockingIOError:
             return False
-        try:
-            self._stream.feed(data)
-        except Exception:  # a sequence that it cannot follow is no reason to lose the program
-            self._stream = pyte.ByteStream(self._screen)
-        self._unseen, self._quiet_at = (self._unseen + data)[-16_000:], time.monotonic() + QUIET_S
+        self._note(self._screen.feed(data))
         return True
+
+    def _note(self, text: str) -> None:
+        self._unseen, self._quiet_at = ((self._unseen or "") + text)[-16_000:], time.monotonic() + QUIET_S
 
     def show(self) -> str:
         self._guard.review()
-        notes, self._guard.notes, self._unseen = self._guard.notes, [], b""
+        notes, self._guard.notes, self._unseen = self._guard.notes, [], None
         return "\n".join([self._screen.show(), *(f"[{note}]" for note in notes)])
 
-    def _due(self, asked: dict[str, Any]) -> float:
-        shown = not asked["until"] or asked["until"].encode() in _ESCAPES.sub(b"", self._unseen)
-        return min(self._deadline, self._quiet_at) if self._unseen and shown else self._deadline
+    def last(self) -> str:
+        while self.read():
+            pass
+        self._screen.release()
+        return self.show()
+
+    def _has_shown(self, until: str | None) -> bool:
+        if not until:
+            return self._unseen is not None
+        return (until in (self._unseen or "") or until in self._screen.prompt()) and not self._only_echoed(until)
+
+    def _only_echoed(self, until: str) -> bool:
+        """Judged by the screen, since a line editor may send a line in pieces, and many times over."""
+        wanted = _WRAPPING.sub("", until)
+        typed = [line for it in _KEY.split(self._typed) if wanted in (line := _WRAPPING.sub("", it))]
+        if not (wanted and typed):
+            return False
+        reply = _WRAPPING.sub("", self._screen.reply())
+        for line in sorted(typed, key=len, reverse=True):  # what is typed ahead is echoed twice
+            reply = reply.replace(line, "\n", 1 if line == wanted else -1)
+        return wanted not in reply
+
+    def _answer(self) -> float:
+        """If it is time to. Returns how long there is until it may be."""
+        if (now := time.monotonic()) >= self._screen.held_until:
+            self._note(self._screen.release())
+        if self._asked:
+            quiet = now >= self._quiet_at and self._screen.held_until == math.inf
+            if now >= self._deadline or (quiet and self._has_shown(self._asked["until"])):
+                self._outbox.post(number=self._asked["number"], screen=self.show())
+                self._asked = None
+        return min(it - now for it in (self._deadline, self._quiet_at, self._screen.held_until, now + 5) if it > now)
 
     def serve(self, pid: int) -> None:
         """Until it exits, or the line closes."""
         exited, line, heard = family.watch(pid), self._outbox.line, b""
         while True:
-            wait_s = max(0, self._due(self._asked) - time.monotonic()) if self._asked else 5
+            wait_s = self._answer()
+            self._outbox.pump()
             writing = [self._master] * bool(self._screen.unwritten) + [line.fileno()] * self._outbox.waiting
             ready, room, _ = select.select([exited, line.fileno(), self._master], writing, [], wait_s)
             if exited in ready:
@@ -122,10 +124,6 @@ class Terminal:
                     del self._screen.unwritten[: os.write(self._master, self._screen.unwritten)]
             if self._master in ready:
                 self.read()
-            if self._asked and time.monotonic() >= self._due(self._asked):
-                self._outbox.post(number=self._asked["number"], screen=self.show())
-                self._asked = None
-            self._outbox.pump()
             family.reap(pid)
 
 
@@ -142,6 +140,4 @@ def run(bounds: Bounds, outbox: Outbox, program: str, exchange: dict[str, Any]) 
             terminal.serve(process.pid)
         finally:
             process.returncode = code = os.waitstatus_to_exitcode(family.end_all().get(process.pid, 9))
-        while terminal.read():
-            pass
-        return {"screen": terminal.show(), "code": code if code >= 0 else 128 - code}
+        return {"screen": terminal.last(), "code": code if code >= 0 else 128 - code}
