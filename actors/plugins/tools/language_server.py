@@ -1,6 +1,7 @@
 """One language server for one session. Files can change by any means, so it is told what has before each question."""
 
 import contextlib
+import math
 import os
 import re
 from typing import Any
@@ -20,6 +21,21 @@ MOST_OPEN, MOST_SHOWN, MOST_QUOTED = 30, 200, 30
 """Documents, results, and the files of them whose lines are quoted."""
 SETTLE_S = 0.3
 """Some servers publish diagnostics in several rounds."""
+MOST_OCCURRENCES = 20
+"""Of a symbol on one line."""
+MOST_TIMEOUTS = 3
+"""In a row. The server is then taken to be hung, and no longer to be indexing."""
+_EXTENSIONS = {
+    "bibtex": "bib", "clojure": "clj cljc cljs", "coffeescript": "coffee", "c": "h", "cpp": "cc cxx c++ hh hpp hxx",
+    "csharp": "cs", "diff": "patch", "elixir": "ex exs", "erlang": "erl hrl", "fsharp": "fs fsi fsx",
+    "handlebars": "hbs", "haskell": "hs", "html": "htm", "javascript": "js cjs mjs", "javascriptreact": "jsx",
+    "julia": "jl", "kotlin": "kt kts", "latex": "tex", "makefile": "mk", "markdown": "md", "objective-c": "m",
+    "objective-cpp": "mm", "ocaml": "ml mli", "perl": "pl pm", "powershell": "ps1 psm1", "python": "py pyi pyw",
+    "razor": "cshtml", "ruby": "rb", "rust": "rs", "shellscript": "sh bash zsh", "terraform": "tf",
+    "typescript": "ts cts mts", "typescriptreact": "tsx", "yaml": "yml",
+}  # fmt: skip
+"""By language id, where that is not the extension itself."""
+_WORD_EDGE = r"(?!(?<=\w)\w)"
 _SEVERITIES = {1: "error", 2: "warning", 3: "note", 4: "hint"}
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _CAPABILITIES = {
@@ -57,11 +73,27 @@ def _path(uri: str) -> str:
     return unquote(urlsplit(uri).path) if uri.startswith("file:") else uri
 
 
+def language_id(path: str) -> str:
+    extension = os.path.basename(path).rpartition(".")[2].lower()
+    return next((name for name, known in _EXTENSIONS.items() if extension in known.split()), extension)
+
+
+def _columns(line: str, symbol: str) -> list[int]:
+    """Wherever it is a whole word, in UTF-16 units."""
+    last = max((it.start() for it in re.finditer(r"\w+", symbol)), default=0)  # of `a.b`, it is b that is meant
+    starts = [it.start() for it in re.finditer(_WORD_EDGE + re.escape(symbol) + _WORD_EDGE, line)]
+    if not starts:
+        raise Refused("invalid", f"That line does not have {symbol!r} as a whole word. It is: {line[:300]}")
+    if len(starts) > MOST_OCCURRENCES:
+        raise Refused("invalid", f"That line has {symbol!r} over {MOST_OCCURRENCES} times. Add what comes before it.")
+    return [len(line[: it + last].encode("utf-16-le")) // 2 for it in starts]
+
+
 class LanguageServer:
     _stdio: Stdio
 
     def __init__(self, name: str, language: Language, world: Workspace) -> None:
-        self.over, self.busy = False, 0
+        self.busy = 0
         self._name, self._language, self._world = name, language, world
         self._life, self._turn, self._changed = trio.CancelScope(), trio.Lock(), Signal()
         self._calls: set[trio.CancelScope] = set()
@@ -70,7 +102,11 @@ class LanguageServer:
         self._stamps: dict[str, str] | None = None
         self._open: dict[str, tuple[int, str]] = {}
         self._published: dict[str, list[Json]] = {}
-        self._version = 0
+        self._version, self._timeouts = 0, 0
+
+    @property
+    def over(self) -> bool:
+        return self._life.cancel_called
 
     def stop(self) -> None:
         self._life.cancel()
@@ -78,7 +114,6 @@ class LanguageServer:
     async def run(self, _: Cell) -> None:
         program, root = None, _uri(self._world.place.cwd)
         handlers = dict.fromkeys(("client/registerCapability", "window/workDoneProgress/create"), _agree)
-        self._life.deadline = trio.current_time() + self._language.timeout_s + self._language.idle_s
         try:
             with self._life:
                 async with (
@@ -105,28 +140,36 @@ class LanguageServer:
             kind = Lost if isinstance(sole(error), Lost) else WorldError
             self._failure = kind(f"The language server for {self._name} has stopped. {sole(error)}{said}")
         finally:
-            self.over = True
+            self.stop()
             for call in self._calls:
                 call.cancel()
 
     async def answer(self, query: Query) -> str:
         self.busy += 1
-        self._life.deadline = trio.current_time() + self._language.timeout_s + self._language.idle_s
+        self._life.deadline, timeouts = math.inf, self._timeouts
         self._calls.add(scope := trio.move_on_after(self._language.timeout_s))
         try:
             with scope:
                 await self._changed.until(lambda: self._able is not None)
                 async with self._turn:
                     path, text = await self._catch_up(query.file_path)
-                    if query.operation == "diagnostics":
-                        return await self._diagnostics(path)
-                    return await self._locations(path, text, query)
+                    diagnose = query.operation == "diagnostics"
+                    found = await (self._diagnostics(path) if diagnose else self._locations(path, text, query))
+                    self._timeouts = 0
+                    return found
         finally:
             self.busy -= 1
             self._calls.discard(scope)
+            if not self.busy:
+                self._life.deadline = trio.current_time() + self._language.idle_s
         if self.over:
             raise self._failure
-        raise WorldError(f"The language server has not answered in {self._language.timeout_s:g} s. It may be indexing.")
+        self._timeouts += self._timeouts == timeouts  # calls that waited together count once
+        late = f"The language server has not answered in {self._language.timeout_s:g} s"
+        if self._timeouts < MOST_TIMEOUTS:
+            raise WorldError(f"{late}. It may be indexing.")
+        self.stop()
+        raise WorldError(f"{late}, {MOST_TIMEOUTS} times in a row. It was stopped, and the next call starts another.")
 
     async def _catch_up(self, given: str) -> tuple[str, str]:
         path = await self._world.resolve(given)
@@ -151,9 +194,8 @@ class LanguageServer:
                     "textDocument/didChange", {"textDocument": document, "contentChanges": [{"text": text}]}
                 )
             else:
-                self._stdio.notify(
-                    "textDocument/didOpen", {"textDocument": document | {"languageId": self._name, "text": text}}
-                )
+                document |= {"languageId": self._language.language_id or language_id(given), "text": text}
+                self._stdio.notify("textDocument/didOpen", {"textDocument": document})
             self._open[path] = self._version, text
         return path, text
 
@@ -181,21 +223,25 @@ class LanguageServer:
         lines = _LINE_END.split(text)
         if not (query.symbol and query.line and 1 <= query.line <= len(lines)):
             raise Refused("invalid", f"Give a symbol, and its line from 1 to {len(lines)}.")
-        line, symbol = lines[query.line - 1], re.escape(query.symbol)
-        if not (found := re.search(rf"(?<!\w){symbol}(?!\w)", line) or re.search(symbol, line)):
-            raise Refused("invalid", f"Line {query.line} does not have {query.symbol!r}. It is: {line[:300]}")
-        last = [*re.finditer(r"\w+", found[0])][-1:]  # of `a.b`, it is b that is meant
-        column = len(line[: found.start() + sum(it.start() for it in last)].encode("utf-16-le")) // 2
-        params = {"textDocument": {"uri": _uri(path)}, "position": {"line": query.line - 1, "character": column}}
-        params |= {"context": {"includeDeclaration": True}} if query.operation == "references" else {}
-        answer: Any = await self._stdio.ask(f"textDocument/{query.operation}", params) or []
+        answers: list[Json] = []
+        refusals = []
+        for column in _columns(lines[query.line - 1], query.symbol):
+            params = {"textDocument": {"uri": _uri(path)}, "position": {"line": query.line - 1, "character": column}}
+            params |= {"context": {"includeDeclaration": True}} if query.operation == "references" else {}
+            try:
+                answer: Any = await self._stdio.ask(f"textDocument/{query.operation}", params) or []
+                answers += answer if isinstance(answer, list) else [answer]
+            except Refused as refusal:  # as some do for a word in a string
+                refusals.append(refusal)
+        if refusals and not answers:
+            raise refusals[0]
         places = sorted(
             {
                 (
                     _path(it.get("uri") or it["targetUri"]),
                     (it.get("range") or it["targetSelectionRange"])["start"]["line"],
                 )
-                for it in (answer if isinstance(answer, list) else [answer])
+                for it in answers
             }
         )
         sources = {path: lines}

@@ -25,7 +25,9 @@ class Language:
     command: list[str] = attrs.field(validator=min_len(1))
     """It runs in the session's world, and unless the session has full access it can only read."""
     extensions: list[str] = attrs.field(validator=min_len(1))
-    """Such as `.py`. The name of this table is the language's id."""
+    """Such as `.py`."""
+    language_id: str | None = None
+    """The `languageId` of all its files. By default each file's comes from its extension."""
     env: dict[str, str] = attrs.Factory(dict)
     options: Json = attrs.Factory(dict)
     """Its `initializationOptions`."""
