@@ -154,6 +154,9 @@ def kill_a_goal(home, server, rounds, seed):
         client = home.restart()
         assert not any(map(alive, family))
         if left == rounds // 5:
+            eventually(
+                (home.workspace / "effects").exists, 60
+            )  # on a slow machine, every command may have been cut off
             over.set()
     eventually(lambda: not any(it["owner"] for it in client.call("session/list")["sessions"]), 60)
     work, events = client.call("work/get", session=goal), client.read(goal)
