@@ -21,7 +21,7 @@ from callboard.actors.journal import Journal
 from callboard.actors.model_call import ask_model
 from callboard.actors.seams.agent import STATUS, TURN
 from callboard.actors.stage import Report, Services, Stage
-from callboard.actors.state import State
+from callboard.actors.state import State, Turn
 from callboard.actors.step import finish_turn, prepare_step
 from callboard.actors.tool_call import call_tool
 from callboard.storage.answers import Cancelled
@@ -62,6 +62,9 @@ class Cancel:
     why: TurnCancel
     jobs: bool
     answer: Answer[Cancelled] = attrs.Factory(Answer)
+
+    def misses(self, current: Turn | None) -> bool:
+        return self.turn is not None and (current is None or current.number != self.turn)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -281,7 +284,7 @@ class Session:
 
     def _halt(self, cancel: Cancel) -> None:
         current = self._journal.state.turn if self._journal else None
-        if cancel.turn is not None and (current is None or current.number != cancel.turn):
+        if cancel.misses(current):
             return
         hit = turn.hit_by_cancel(self._journal.state, cancel.why, cancel.jobs) if self._journal else []
         for role, child in self.aside.items() if cancel.call is None else ():
@@ -294,7 +297,7 @@ class Session:
 
     def _cancel(self, journal: Journal, cancel: Cancel) -> Cancelled:
         state, current = journal.state, journal.state.turn
-        if cancel.turn is not None and (current is None or current.number != cancel.turn):
+        if cancel.misses(current):
             return Cancelled(None)
         self._halt(cancel)
         if cancel.call is not None:

@@ -106,7 +106,8 @@ def difference(sent: Sent) -> str:
     if (shared := _common(now.messages, before.messages)) < len(before.messages):
         why = cause(Compacted, "Older images were dropped, to stay within the providers' limits.")
         return f"It differs from the request before at message {shared + 1} of {len(now.messages)}. {why}"
-    return f"It extends the request before: the same {shared} messages, and {len(now.messages) - shared} more."
+    same = f"the same {shared} message{'s' * (shared != 1)}"
+    return f"It extends the request before: {same}, and {len(now.messages) - shared} more."
 
 
 def _common(these: Iterable[object], those: Iterable[object]) -> int:

@@ -135,8 +135,9 @@ class Headless:
         return None
 
     async def _open(self, task: Task) -> str:
-        if (session := task.wanted) is None:
+        if task.wanted is None:
             return await self._sessions.create(task.cwd, preset=task.preset)
+        session = self._log.reader.complete(task.wanted)
         before, task.seen = self._log.summary(session), self._log.read(session, 0, 1)[1]
         permission = self._sessions.permission if self._variables.get("CALLBOARD_PERMISSION") else None
         await self._sessions.configure(session, self._variables.get("CALLBOARD_MODEL") or before.model, permission)

@@ -26,6 +26,10 @@ def notice(home: Path) -> dict[str, Any]:
     return {}
 
 
+def no_daemon(home: Path) -> Refused:
+    return Refused("disconnected", f"No daemon is serving {home}. Start one with `callboard serve`.")
+
+
 def write_private(path: Path, data: bytes, sync: bool = False) -> None:
     """Replace a file in one step, readable by its owner alone."""
     fd, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

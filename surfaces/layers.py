@@ -95,7 +95,10 @@ def bundle(name: str) -> Json:
         raise Refused("config", f"There is no bundle {name!r}{nearest(name, known)}.")
     try:
         found = points[name].load()
-        return read(found) if isinstance(found, Path) else dict(found)
+        rows = read(found) if isinstance(found, Path) else dict(found)
+        if "rows" in rows or not all(isinstance(it, dict) for it in rows.values()):
+            raise ValueError('it must hold rows by their ids, as in {"acme": {"plugin": "acme:acme"}}')
+        return rows
     except (Exception, SystemExit) as error:
         raise Refused("config", f"Cannot load the bundle {name!r}: {error}") from error
 
@@ -140,7 +143,9 @@ class Composition:
                 if name not in merged and "plugin" not in given:
                     if name in (known := self._rows_elsewhere()):
                         continue  # a home's patch also serves profiles that have no such row
-                    raise Refused("config", f"{source}: there is no row {name!r}{nearest(name, [*known, *merged])}.")
+                    raise Refused(
+                        "config", f"{source}: there is no row {name!r}{nearest(name, sorted({*known, *merged}))}."
+                    )
                 patch = dict(given)
                 if patch.get("replace") is True:
                     merged.get(name, {}).pop("config", None)

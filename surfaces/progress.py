@@ -43,7 +43,7 @@ def for_stdout(answer: str) -> str:
 
 
 def standing(goal: Goal) -> str:
-    return "The goal has used up its budget." if goal.status == "budget" else f"The goal is {goal.status}."
+    return "The goal has stopped." if goal.status == "budget" else f"The goal is {goal.status}."
 
 
 def subject(arguments: Json) -> str:

@@ -1,6 +1,7 @@
 """What plugins offer to people and programs: slash commands and websocket methods."""
 
 import inspect
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -10,6 +11,8 @@ import attrs
 from callboard.actors.seams.agent import Agent, Sessions
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.registry import Registry
+
+logger = logging.getLogger("callboard")
 
 P = TypeVar("P")
 
@@ -49,7 +52,19 @@ class Commands(Registry[Command]):
     async def perform(self, sessions: Sessions, session: str, text: str) -> str | AsPrompt:
         if (found := self.find(text)) is None:
             raise Refused("not_found", f"That is no command. There are: {', '.join(f'/{it}' for it in self)}.")
-        return await sessions.attend(session, lambda agent: found[0].run(agent, found[1]))
+        command, rest = found
+
+        async def run(agent: Agent) -> str | AsPrompt:
+            try:
+                return await command.run(agent, rest)
+            except Refused:
+                raise
+            except Exception as error:
+                name = text.split(None, 1)[0]
+                logger.exception("%s failed", name)
+                raise Refused("failed", f"The command {name} failed with {type(error).__name__}.") from None
+
+        return await sessions.attend(session, run)
 
 
 @attrs.frozen

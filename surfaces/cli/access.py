@@ -10,7 +10,7 @@ from callboard.storage import database
 from callboard.storage.reader import Reader
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.output import put, put_json, put_table
-from callboard.surfaces.home import find_home, notice
+from callboard.surfaces.home import find_home, no_daemon, notice
 from callboard.surfaces.tokens import Tokens, login_link
 
 
@@ -18,7 +18,7 @@ def main(args: argparse.Namespace) -> int:
     tokens = Tokens(home := find_home(os.environ))
     if args.command == "link":
         if not (daemon := notice(home)):
-            raise Refused("disconnected", f"No daemon is serving {home}. Start one with `callboard serve`.")
+            raise no_daemon(home)
         put(login_link(daemon) + "\n")
     elif args.action == "create":
         session = None if args.session is None else _complete(home, args.session)

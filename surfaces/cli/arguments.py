@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from callboard import __version__
+
 Parser = argparse.ArgumentParser
 Fill = Callable[[Parser], object]
 _COMMANDS: dict[str, tuple[str, str, tuple[Fill, ...]]] = {}
@@ -12,6 +14,7 @@ _COMMANDS: dict[str, tuple[str, str, tuple[Fill, ...]]] = {}
 
 def parse(argv: list[str]) -> argparse.Namespace:
     parser = Parser(prog="callboard", description="An agent runtime for work that must not be lost.")
+    parser.add_argument("--version", action="version", version=f"callboard {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in argv[:1] if argv and argv[0] in _COMMANDS else _COMMANDS:  # making them all would slow every start
         summary, module, fills = _COMMANDS[name]
@@ -75,7 +78,11 @@ def _run(it: Parser) -> None:
 
 def _schedule(it: Parser) -> None:
     actions = it.add_subparsers(dest="action", required=True)
-    create, show, delete = (actions.add_parser(name) for name in ("create", "list", "delete"))
+    create, show, delete = (
+        actions.add_parser("create", help="send a prompt later, once or again and again"),
+        actions.add_parser("list", help="list those that are still to come"),
+        actions.add_parser("delete", help="take one back"),
+    )
     for action in (create, show, delete):
         _SESSION(action)
         _JSON(action)
@@ -85,7 +92,7 @@ def _schedule(it: Parser) -> None:
     when.add_argument("--at", metavar="TIME", help="such as 2031-05-04T09:30")
     when.add_argument("--cron", metavar="FIELDS", help="such as '30 9 * * 1-5'")
     create.add_argument("--timezone", metavar="ZONE", help="such as Europe/Berlin (default: the daemon's)")
-    delete.add_argument("schedule", metavar="SCHEDULE")
+    delete.add_argument("schedule", metavar="SCHEDULE", help="its id, or the start of that")
 
 
 def _serve(it: Parser) -> None:
@@ -134,16 +141,17 @@ def _token(it: Parser) -> None:
 
 def _plugin(it: Parser) -> None:
     actions = it.add_subparsers(dest="action", required=True)
-    actions.add_parser("add").add_argument("source", help="a path, a git URL, a package's name or a .py file")
-    actions.add_parser("remove").add_argument("name")
-    _JSON(actions.add_parser("list"))
+    add = actions.add_parser("add", help="install a plugin, or a new version of one")
+    add.add_argument("source", help="a path, a git URL, a package's name or a .py file")
+    actions.add_parser("remove", help="take one out, and keep its data").add_argument("name")
+    _JSON(actions.add_parser("list", help="list those that were added"))
     for action in actions.choices.values():
         action.add_argument("--profile", action="append", metavar="NAME", help="by default, those of run and serve")
 
 
 def _trust(it: Parser) -> None:
-    it.add_argument("folder", type=Path, nargs="?", default=Path())
-    it.add_argument("--revoke", action="store_true")
+    it.add_argument("folder", type=Path, nargs="?", default=Path(), help="the project (default: this folder)")
+    it.add_argument("--revoke", action="store_true", help="take the trust back")
 
 
 def _usage(it: Parser) -> None:

@@ -16,7 +16,7 @@ from callboard.surfaces.cli.options import composition_of, print_config
 from callboard.surfaces.cli.output import read_prompt
 from callboard.surfaces.cli.signals import Stop, open_stop
 from callboard.surfaces.headless import Headless, Task
-from callboard.surfaces.runtime import open_runtime
+from callboard.surfaces.runtime import open_runtime, plan
 
 CANCEL_S = 5
 LAST_WORDS_S = 2
@@ -48,7 +48,10 @@ async def _run(args: argparse.Namespace, text: str, images: tuple[Image, ...]) -
         )
     except FileNotFoundError:
         raise Refused("invalid", "The current folder has been deleted.") from None
-    async with open_stop() as stop, open_runtime(composition_of(args, "headless"), os.environ, "run") as tree:
+    composition = composition_of(args, "headless")
+    if args.profile and not any(it.plugin.provides is Headless for it in plan(composition).values()):
+        raise Refused("config", f"`run` needs the bundle `headless`, which the profile {composition.profile!r} lacks.")
+    async with open_stop() as stop, open_runtime(composition, os.environ, "run") as tree:
         stop.booting = False
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_cancel_on, stop, tree, task, nursery.cancel_scope)

@@ -23,7 +23,7 @@ from trio_websocket import (
 from callboard.storage.owners import DAEMON, Owners
 from callboard.supervisor.cell import sole
 from callboard.supervisor.refusal import Refused
-from callboard.surfaces.home import notice
+from callboard.surfaces.home import no_daemon, notice
 from callboard.surfaces.protocol import REVOKED
 
 CONNECT_S = 10
@@ -59,7 +59,7 @@ async def _find(home: Path) -> dict[str, Any]:
             if (daemon := notice(home)) and holder[1] in (None, daemon["pid"]):
                 return daemon
             await trio.sleep(0.01)  # it is starting or stopping
-    raise Refused("disconnected", f"No daemon is serving {home}. Start one with `callboard serve`.")
+    raise no_daemon(home)
 
 
 def local(home: Path, token: str | None) -> Dial:

@@ -37,6 +37,12 @@ async def test_a_repl_outlasts_its_turn_but_not_a_lower_permission_a_rule_or_its
         assert "Open another" in refused and read == answer and "No terminal" in gone and not sleepers(mark)
 
 
+async def test_an_exit_that_a_call_has_shown_costs_no_request_of_its_own(tmp_path, server):
+    async with running(tmp_path, server) as app:
+        [shown] = await texts(app, server, await app.create(), ("terminal_open", {"command": "echo hi"}))
+        assert shown.endswith("hi\n[It exited with code 0.]") and len(server.requests) == 2
+
+
 async def test_a_terminal_that_ends_or_is_lost_is_told_of_and_starts_no_turn(tmp_path, server):
     mark = marker()
     async with running(tmp_path, server) as app:

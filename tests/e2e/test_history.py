@@ -35,7 +35,7 @@ def test_explain_prints_what_was_sent_and_says_why_it_changed(home, server, prov
     client.turn(session)
     for step, request, told in [
         ("1", 0, "first request"),
-        ("1.2", 1, "extends the request before: the same 1 messages, and 2 more"),
+        ("1.2", 1, "extends the request before: the same 1 message, and 2 more"),
         ("3", 2, "of the system prompt. Event"),
         ("3.1", 4, "context/compacted, summarised older messages (generation 1, on overflow)"),
     ]:

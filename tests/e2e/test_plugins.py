@@ -62,6 +62,7 @@ async def acme(
     @commands.register("shout")
     async def shout(agent, text):
         """Say it louder."""
+        assert text != "fire"
         return AsPrompt(text.upper()) if text else "Shout what?"
 '''
 BACKEND = """
@@ -188,6 +189,8 @@ def test_a_broken_patch_leaves_the_old_rows_and_says_why(home, tmp_path):
     eventually(lambda: not cells(client)["reload"]["note"])
     assert client.call("command/list")["commands"][-1] == {"name": "shout", "description": "Say it louder."}
     assert client.call("command/run", session=client.create(home.workspace), text="/shout")["text"] == "Shout what?"
+    with pytest.raises(RpcError, match="The command /shout failed with AssertionError"):
+        client.call("command/run", session=client.create(home.workspace), text="/shout fire")
     records = [json.loads(line) for line in home.errors.read_text().splitlines() if not line.startswith("Console: ")]
     assert any(it["level"] == "error" and it["cell"].startswith("callboard/reload") for it in records)
 

@@ -49,7 +49,7 @@ def test_json_prints_the_events_and_a_session_can_be_continued_on_another_model(
         json.loads(line) for line in home.run("run", "--json", "-", stdin=b"\xef\xbb\xbfHi").stdout.split("\n")[:-1]
     ]
     session = first[0]["session"]
-    done = home.run("run", "--json", "--session", session, "More", env=server.env("anthropic"))
+    done = home.run("run", "--json", "--session", session[:5], "More", env=server.env("anthropic"))
     events = first + [json.loads(line) for line in done.stdout.split("\n")[:-1]]
     assert [(it["session"], it["seq"]) for it in events] == [(session, seq + 1) for seq in range(len(events))]
     assert (events[-1]["type"], done.stderr) == ("turn/end", "")
@@ -73,6 +73,7 @@ def test_a_turn_that_did_not_complete_exits_with_1(home, server, say, message):
         ([" "], {}, "The prompt is empty."),
         (["-"], {}, "The prompt is empty."),
         (["Go", "--session", "nope"], {}, "There is no session 'nope'."),
+        (["Go", "--profile", "web"], {}, "needs the bundle `headless`"),
         (["Go", "--patch", "none.toml"], {}, "none.toml: No such file"),
         (["Go", "--image", "none.png"], {}, "Cannot read none.png"),
         (["Go"], {"CALLBOARD_MODEL": "gpt"}, "provider/model"),

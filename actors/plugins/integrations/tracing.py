@@ -49,7 +49,9 @@ try:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 except ImportError as missing:
-    raise Refused("config", "Tracing needs the extra `otel`: pip install 'callboard[otel]'") from missing
+    raise Refused(
+        "config", "Tracing needs the extra `otel`: install Callboard again, with [otel] after its path."
+    ) from missing
 
 logger = logging.getLogger("callboard")
 

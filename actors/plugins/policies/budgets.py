@@ -55,7 +55,8 @@ class Spent:
 
 
 def _spent(scope: str, unit: str, limit: float) -> Problem:
-    return Problem(f"{scope}_{unit}".upper(), f"The {scope}'s budget of {limit:,.10g} {unit} is spent.")
+    amount = f"{limit:,.10g} {unit.removesuffix('s') if limit == 1 else unit}"
+    return Problem(f"{scope}_{unit}".upper(), f"The {scope}'s budget of {amount} is spent.")
 
 
 @plugin

@@ -104,7 +104,13 @@ async def terminals(tools: Tools, config: Config) -> None:
             raise WorldError(f"No terminal {name!r} is open.{ended} These are open: {', '.join(known) or 'none'}.")
         return known[name]
 
-    async def exchange(it: Opened, keys: str, args: Send | Read) -> str:
+    async def show(call: Call, name: str, screen: Screen) -> str:
+        if screen.code is not None:  # news of its end goes with this result, or it would cost a request of its own
+            await call.agent.wait_job(name)
+        return _shown(screen)
+
+    async def exchange(call: Call, keys: str, args: Send | Read) -> str:
+        it = find(call, args.terminal)
         if len(keys) > LONGEST_TEXT or not 0 <= args.wait_s <= LONGEST_WAIT_S:
             raise WorldError(f"Send at most {LONGEST_TEXT:,} characters, and wait from 0 to {LONGEST_WAIT_S} s.")
         it.idle.deadline, it.watched = trio.current_time() + config.idle_s + args.wait_s, True
@@ -114,7 +120,7 @@ async def terminals(tools: Tools, config: Config) -> None:
             it.watched = False
             raise
         it.watched = screen.code is not None
-        return _shown(screen)
+        return await show(call, args.terminal, screen)
 
     async def preview(args: Open | Send, _: Call) -> str:
         return args.command if isinstance(args, Open) else args.text
@@ -145,18 +151,18 @@ async def terminals(tools: Tools, config: Config) -> None:
                 known.open.pop(name, None)
 
         await call.agent.start_job(name, " ".join(args.command.split())[:100], keep, wakes=False)
-        return Result(f"Terminal {name}:\n{_shown(await first.wait())}", details={"job": name})
+        return Result(f"Terminal {name}:\n{await show(call, name, await first.wait())}", details={"job": name})
 
     @tools.register(Send, effect=Effect.WORLD, preview=preview)
     async def terminal_send(args: Send, call: Call) -> str:
         it = find(call, args.terminal)
         if PERMISSIONS.index(it.permission) > PERMISSIONS.index(call.world.place.permission):
             raise Refused("denied", f"That terminal has {it.permission}, and the session has not now. Open another.")
-        return await exchange(it, args.text.replace("\r\n", "\n").replace("\n", "\r") + _KEYS[args.key], args)
+        return await exchange(call, args.text.replace("\r\n", "\n").replace("\n", "\r") + _KEYS[args.key], args)
 
     @tools.register(Read, effect=Effect.READS, parallel=False)
     async def terminal_read(args: Read, call: Call) -> str:
-        return _ending(call, args.terminal) or await exchange(find(call, args.terminal), "", args)
+        return _ending(call, args.terminal) or await exchange(call, "", args)
 
     @tools.register(Close, effect=Effect.WORLD)
     async def terminal_close(args: Close, call: Call) -> str:

@@ -150,7 +150,7 @@ class Pursuit:
         if last and isinstance(end := last.event(), TurnEnd) and end.error and not end.error.code.startswith("TURN_"):
             return "budget" if end.reason == "budget" else "blocked", f"{end.error.code}: {end.error.message}"
         if goal.turns >= goal.max_turns:
-            return "budget", f"The goal's budget of {goal.max_turns:,} turns is spent."
+            return "budget", f"The goal's budget of {goal.max_turns:,} turn{'s' * (goal.max_turns != 1)} is spent."
         return None
 
 

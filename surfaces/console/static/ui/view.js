@@ -10,8 +10,6 @@ export * from "../vendor/hooks.mjs";
 export { h };
 export const html = htm.bind(h);
 
-export const classes = (...names) => names.filter(Boolean).join(" ");
-
 export const sameFields = (a, b) =>
   a === b || (Object.keys(a).length === Object.keys(b).length && Object.keys(a).every((key) => a[key] === b[key]));
 
