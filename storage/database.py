@@ -14,6 +14,8 @@ FORMAT = 1
 """`schema/N.sql` takes a log from format N-1 to N."""
 SCHEMA = Path(__file__).with_name("schema")
 PATIENCE_MS = 5000
+WRITING_CACHE_KB = 16_000
+"""Each session that streams keeps a few pages in use."""
 FILE = "log.sqlite"
 
 
@@ -32,6 +34,7 @@ def connect(path: Path, *, write: bool) -> apsw.Connection:
                 if found < FORMAT:
                     _migrate(db, path)
                 db.execute("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON").fetchall()
+                db.pragma("cache_size", -WRITING_CACHE_KB)
             else:
                 db.execute("PRAGMA query_only = ON")
         except BaseException:

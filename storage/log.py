@@ -135,9 +135,10 @@ class Log:
     ) -> list[Summary]:
         """The newest first. No event is read."""
         below = END if before is None else self.reader.key(before)
-        where = "id < ? AND archived = ? AND cwd = coalesce(?, cwd) AND session = coalesce(?, session)"
-        where += " AND owner IS NOT NULL" * at_work
-        return self.summaries(f"{where} ORDER BY id DESC LIMIT ?", below, archived, clean(cwd), only, limit)
+        given = {name: clean(it) for name, it in (("cwd", cwd), ("session", only)) if it is not None}
+        where = [f"id < ? AND archived = {archived:d}", *(f"{name} = ?" for name in given)]
+        where += ["owner IS NOT NULL"] * at_work
+        return self.summaries(f"{' AND '.join(where)} ORDER BY id DESC LIMIT ?", below, *given.values(), limit)
 
     def left_by(self, owner: Owner) -> list[str]:
         """The sessions whose work is this process's to go on with: any that a daemon left, or else its own."""
@@ -249,6 +250,7 @@ async def open_log(cell: Cell, home: Path, owner: Owner, secrets: Secrets, insta
     cell.defer(reading.close)
     log = Log(writing, reading, owners, secrets)
     cell.spawn("writer", lambda _: log.writer.run())
+    cell.spawn("checkpoints", lambda _: log.writer.wal.run())
     cell.spawn("others", log._follow_others)
     cell.spawn("listing", lambda _: log.listing.run())
     return log

@@ -11,13 +11,18 @@ from callboard.storage.rows import Entry
 from callboard.storage.work import ChildUsage
 
 _BUCKETS = list(attrs.fields_dict(Usage))
-_SUMS = f"SELECT {{day}}, model, {', '.join(f'total({it})' for it in _BUCKETS)} FROM {{rows}} GROUP BY 1, 2"
-_DAY = "date(time, 'unixepoch', 'localtime')"
-_OFFICIAL = "spending WHERE session = ? AND model != ''"
-"""The rows with no model are for what its children have used."""
-_AUXILIARY = (
-    "(SELECT *, started AS time FROM auxiliary_calls) WHERE session = ? AND session_created = ? AND usage_recorded"
-)
+_SUMS = ", ".join(f"total({it})" for it in _BUCKETS)
+_SPENT = f"""
+    WITH chosen AS NOT MATERIALIZED (SELECT id, session, created FROM sessions WHERE session {{which}})
+    SELECT 'official', chosen.session, date(time, 'unixepoch', 'localtime') AS day, model, {_SUMS}, id
+    FROM chosen JOIN spending ON spending.session = id WHERE model != '' GROUP BY id, day, model
+    UNION ALL
+    SELECT 'auxiliary', chosen.session, date(started, 'unixepoch', 'localtime') AS day, model, {_SUMS}, id
+    FROM chosen JOIN auxiliary_calls AS it ON it.session = chosen.session AND session_created = created
+    WHERE usage_recorded GROUP BY id, day, model
+    ORDER BY id, 1 DESC, day, model
+"""
+"""The rows of spending with no model are for what a session's children have used."""
 _ADD = f"""
     INSERT INTO spending SELECT ?, ?, coalesce(data ->> 'model', ''),
         {", ".join(f"data ->> '$.usage.{it}'" for it in _BUCKETS)}
@@ -47,22 +52,16 @@ def tally(db: apsw.Connection, key: int, entry: Entry) -> None:
 
 
 def spent(reader: Reader, session: str | None = None) -> list[Spent]:
-    found = []
-    for key, it in reader.summaries("TRUE") if session is None else reader.summaries("id = ?", reader.key(session)):
-        sources: dict[View, tuple[str, list[object]]] = {
-            "official": (_OFFICIAL, [key]),
-            "auxiliary": (_AUXILIARY, [it.session, it.created]),
-        }
-        for view, (rows, values) in sources.items():
-            for day, model, *sums in reader.all(_SUMS.format(day=_DAY, rows=rows), *values):
-                found.append(Spent(view, it.session, day, model, Usage(*map(int, sums))))
-    return found
+    if session is None:
+        rows = reader.all(_SPENT.format(which="IS NOT NULL"))
+    else:
+        rows = reader.all(_SPENT.format(which="IS NOT NULL AND id = ?"), reader.key(session))
+    return [Spent(view, name, day, model, Usage(*map(int, sums))) for view, name, day, model, *sums, _ in rows]
 
 
 def by_children(reader: Reader, session: str) -> Usage:
-    sums = ", ".join(f"total({it})" for it in _BUCKETS)
     return Usage(
-        *map(int, reader.value(f"SELECT {sums} FROM spending WHERE session = ? AND model = ''", reader.key(session)))
+        *map(int, reader.value(f"SELECT {_SUMS} FROM spending WHERE session = ? AND model = ''", reader.key(session)))
     )
 
 

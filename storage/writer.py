@@ -1,8 +1,8 @@
 """The one actor in a process that writes to the log.
 
 Whatever is waiting goes into one transaction: at once if anyone waits for it, and otherwise within a
-millisecond. A transaction that cannot block runs on the trio thread; one that
-needs an fsync, meets another process's lock or is due a checkpoint runs in a worker thread.
+millisecond, or a few when many sessions write. A transaction that cannot block runs on the trio thread; one that needs
+an fsync, meets another process's lock or is due a checkpoint runs in a worker thread.
 
 When the disk is full, requests from outside are refused, since their senders can ask again. Everything else has
 happened already, so it is kept and written when there is room, and whoever depends on it waits.
@@ -21,13 +21,14 @@ import trio
 from callboard.storage import spending
 from callboard.storage.database import PATIENCE_MS
 from callboard.storage.rows import SUMMARY_COLUMNS, Entry, Summary, checksum
+from callboard.storage.wal import Wal
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 
 logger = logging.getLogger("callboard")
 
-CHECKPOINT_PAGES = 4000
 GATHER_S = 0.001
+LONGEST_GATHER_S = 0.004
 RETRY_S = 0.25
 _PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
 _INSERT = "INSERT INTO events VALUES (?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
@@ -102,9 +103,10 @@ class Writer:
         self._waiting: list[Write] = []
         self._arrived = Signal()
         self._in_thread = self._hurried = False
-        self._wal_pages = self._checkpointed = 0
+        self._sessions = 1
+        """How many were in the last transaction."""
+        self.wal = Wal(db)
         db.set_busy_timeout(0)
-        db.set_wal_hook(self._count_pages)  # also turns off SQLite's own checkpoints, which would fsync anywhere
 
     def send(self, write: Write) -> None:
         write.pen.sent += 1
@@ -129,7 +131,7 @@ class Writer:
             while True:
                 await self._arrived.until(lambda: self._waiting)
                 if not self._hurried:
-                    with trio.move_on_after(GATHER_S):
+                    with trio.move_on_after(min(GATHER_S * self._sessions, LONGEST_GATHER_S)):
                         await self._arrived.until(lambda: self._hurried)
                 self._hurried = False
                 await self._write_waiting()
@@ -167,6 +169,8 @@ class Writer:
                     return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
             batch[0].pen.broken = Refused("storage", f"The log would not take this: {error}")
             committed = {}
+        self._sessions = len(committed)
+        self.wal.committed()
         for pen, (key, entries) in committed.items():
             pen.key, pen.head = key, pen.head + len(entries)
             self._publish(key, entries)
@@ -196,30 +200,25 @@ class Writer:
 
     async def _commit(self, batch: list[Write]) -> _Committed:
         durable = any(write.durable for write in batch)
-        checkpoint = self._wal_pages >= self._checkpointed + CHECKPOINT_PAGES
         # The first commit of a new WAL syncs its header.
-        if self._wal_pages and not (durable or checkpoint or any(write.slow for write in batch)):
+        if self.wal.pages and not (durable or self.wal.wants_writer or any(write.slow for write in batch)):
             with contextlib.suppress(apsw.BusyError):
                 return self._transact(batch)
         self._in_thread = True
         try:
-            return await trio.to_thread.run_sync(self._transact_patiently, batch, durable, checkpoint)
+            return await trio.to_thread.run_sync(self._transact_patiently, batch, durable)
         finally:
             self._in_thread = False
 
-    def _transact_patiently(self, batch: list[Write], durable: bool, checkpoint: bool) -> _Committed:
-        if checkpoint:
-            self._checkpointed = self._wal_pages  # if a reader is in the way, do not try again at once
-            with contextlib.suppress(*_PASSING):
-                self._db.wal_checkpoint()
+    def _transact_patiently(self, batch: list[Write], durable: bool) -> _Committed:
+        if self.wal.wants_writer:
+            self.wal.copy_rest()
         self._db.set_busy_timeout(PATIENCE_MS)
         self._db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
         try:
             committed = self._transact(batch)
             if any(write.scrub for write in batch):
-                with contextlib.suppress(apsw.Error):
-                    self._db.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
-                    self._wal_pages = self._checkpointed = 0
+                self.wal.empty()
             return committed
         finally:
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -259,12 +258,6 @@ class Writer:
         insert = f"INSERT INTO sessions ({SUMMARY_COLUMNS}, base, base_seq) VALUES ({_MARKS}, ?, ?)"
         self._db.execute(insert, (*values, *(base or (None, 0))))
         return self._db.last_insert_rowid()
-
-    def _count_pages(self, _db: apsw.Connection, _name: str, pages: int) -> int:
-        if pages < self._wal_pages:
-            self._checkpointed = 0
-        self._wal_pages = pages
-        return apsw.SQLITE_OK
 
 
 def _finish(write: Write) -> None:

@@ -22,6 +22,8 @@ CREATE TABLE sessions (
 ) STRICT;
 
 CREATE INDEX sessions_at_work ON sessions (owner) WHERE owner IS NOT NULL;
+CREATE INDEX sessions_by_cwd ON sessions (cwd);
+CREATE INDEX sessions_archived ON sessions (id) WHERE archived = 1;
 CREATE INDEX sessions_by_parent ON sessions (parent) WHERE depth > 0;
 CREATE INDEX sessions_due ON sessions (due) WHERE due IS NOT NULL;
 CREATE INDEX sessions_by_base ON sessions (base) WHERE base IS NOT NULL;

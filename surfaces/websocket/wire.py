@@ -74,4 +74,6 @@ class SocketLine(NamedTuple):
         return await self.socket.get_message()
 
     async def send(self, texts: list[bytes]) -> None:
-        await self.wire.send_all(b"".join([frame(TEXT, text) for text in texts]))
+        frames = b"".join([frame(TEXT, text) for text in texts])
+        texts.clear()  # or a client that stalls would hold them twice
+        await self.wire.send_all(frames)

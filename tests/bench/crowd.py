@@ -113,9 +113,10 @@ async def stream(count, clients):
 
 
 async def streams(clients=10):
-    few, many = [await stream(count, min(count, int(clients))) for count in (10, CROWD)]
-    table(f"Sessions, over at most {clients} clients", {10: few, CROWD: many})
-    print(f"p99 is {many['Delay at p99, ms'] / few['Delay at p99, ms']:.1f} times that of 10 sessions.")
+    found = {count: await stream(count, min(count, int(clients))) for count in (10, CROWD // 2, CROWD)}
+    for figures in found.values():
+        figures["p99 over that of 10 sessions"] = figures["Delay at p99, ms"] / found[10]["Delay at p99, ms"]
+    table(f"Sessions, over at most {clients} clients", found)
 
 
 async def watch(count):

@@ -6,7 +6,7 @@ import apsw
 import pytest
 import trio
 
-from callboard.storage import database, writer
+from callboard.storage import database, wal, writer
 from callboard.storage.events import Chunk, Damaged, Input, Settings
 from callboard.storage.log import open_log
 from callboard.storage.rows import Summary
@@ -150,7 +150,7 @@ async def test_a_stalled_cursor_pins_no_wal_and_catches_up(tmp_path):
             largest = max(largest, (tmp_path / f"{database.FILE}-wal").stat().st_size)
             if len(seqs) == 1:
                 seqs += [entry.seq for entry in cursor.take()]
-        assert largest < 1.2 * 4096 * writer.CHECKPOINT_PAGES < 20 << 20
+        assert largest < 1.2 * 4096 * wal.CHECKPOINT_PAGES < 20 << 20
         while cursor.behind:
             seqs += [entry.seq for entry in cursor.take()]
         assert seqs == list(range(1, 4002))

@@ -8,6 +8,11 @@ from callboard.storage.events import AssistantMessage, Json, ToolResult, UserMes
 from callboard.storage.transcript import Message, Request
 
 
+def _kept(item: Json) -> bytes:
+    """What orjson returns holds on to a buffer many times its size."""
+    return bytes(memoryview(orjson.dumps(item)))
+
+
 class Encoder:
     """What it remembers only saves time: a new one gives the same bytes."""
 
@@ -32,7 +37,7 @@ class Encoder:
         if (basis := (request.model, request.system, request.tools, request.voided, floor)) != self._basis:
             self._begin(request)
             self._basis, known = basis, 0
-        self._history += [orjson.dumps(item) for item in self._items(request, known, floor)]
+        self._history += [_kept(item) for item in self._items(request, known, floor)]
         self._messages = messages
 
         history = self._history.copy() or [b""]
@@ -47,7 +52,7 @@ class Encoder:
             name: value for name, value in (self._dialect.head(request) | self._extra_body).items() if name != field
         }
         self._head = orjson.dumps(head | {field: []}).removesuffix(b"]}")
-        self._history = [orjson.dumps(item) for item in self._dialect.opening(request.system)]
+        self._history = [_kept(item) for item in self._dialect.opening(request.system)]
 
     def _items(self, request: Request, start: int, floor: int) -> list[Json]:
         items, messages = [], request.messages
