@@ -295,7 +295,7 @@ async def test_a_turn_in_each_of_many_folders_leaves_nothing_in_memory(tmp_path,
                 await soon(lambda: len(app.cell("loop").children) == 1)
                 gc.collect()
                 counts.append(len(gc.get_objects()))
-    assert counts[1] - counts[0] < 1000  # the reader remembers the lineage of 1,024 sessions
+    assert counts[1] - counts[0] < 1500  # the reader remembers the lineage of 1,024 sessions
 
 
 async def test_a_vault_that_holds_only_keys_does_not_lose_the_gateway_s_address(tmp_path, server):

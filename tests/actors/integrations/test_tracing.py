@@ -108,7 +108,7 @@ async def test_a_failing_collector_holds_up_nothing_and_leaves_no_thread(tmp_pat
 async def test_missing_packages_are_refused_by_the_name_of_the_extra(tmp_path, server, collector, monkeypatch):
     monkeypatch.delitem(sys.modules, MODULE, raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
-    with pytest.raises(Refused, match=r"callboard\[otel\]"):
+    with pytest.raises(Refused, match="the extra `otel`"):
         async with running(tmp_path, server, rows=rows(collector)):
             pass
 
