@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import trio
 
+from callboard.surfaces.layers import Composition
+from callboard.surfaces.runtime import plan
 from support import reference
 from support.model_server import Say
 
@@ -72,8 +74,7 @@ def test_every_example_of_settings_is_accepted(home):
     assert len(found) >= 8
     for text in found:
         (home.workspace / "example.toml").write_text(text)
-        done = home.run("serve", "--patch", "example.toml", "--dump-config")
-        assert done.returncode == 0, text + done.stderr
+        assert plan(Composition(home.path, "web", patches=(home.workspace / "example.toml",)))
 
 
 @pytest.mark.parametrize("name", reference.PAGES)

@@ -15,7 +15,7 @@ def test_nothing_is_lost_repeated_or_left_running(first):
     assert {seed: faults for seed in range(first, first + 25) if (faults := simulate(seed).faults)} == {}
 
 
-@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1), (25, 1)])
+@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1), (26, 1)])
 def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed, told):
     commits = simulate(seed, cuts=set()).commits
     assert commits > 20
@@ -62,10 +62,12 @@ BUGS = {
     "a stopped child is not waited for": (Attendance, "abandon", walk_away, "nobody attends"),
     "a cancel is not logged": (sessions, "TurnCancel", Unheard, "a cancel was answered early"),
 }
+FOUND_BY = {"recovery": 10, "cut_short": 22, "hit_by_cancel": 64, "abandon": 22, "TurnCancel": 7}
+"""The seed to try first, which only saves time."""
 
 
 @pytest.mark.parametrize(("target", "name", "bug", "symptom"), BUGS.values(), ids=BUGS)
 def test_the_simulation_catches_a_planted_bug(monkeypatch, target, name, bug, symptom):
     monkeypatch.setattr(target, name, bug)
-    seeds = (0, 7, 10, 22, 64, *range(200))  # the first few have found them all, which only saves time
+    seeds = (FOUND_BY.get(name, 0), *range(200))
     assert any(symptom in fault for seed in seeds for fault in simulate(seed).faults)

@@ -161,7 +161,8 @@ async def test_the_world_mends_itself_when_its_own_processes_are_killed(trial):
         await soon(lambda: not sleepers(mark))
         assert await it.ok("kill -STOP $PPID; kill -IO $PPID; echo on") == "on\n"
         for pid in (family := it.processes()):
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # it has followed its parent
+                os.kill(pid, signal.SIGKILL)
         await soon(lambda: not any(map(alive, family)))
         await trio.sleep(0.05)  # a far end's death takes a moment to be heard of
         assert await it.ok("echo again") == "again\n"
