@@ -11,8 +11,8 @@ import sys
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.cli.arguments import parse
 
-YOUNG = 20_000
-"""New objects before the collector looks at them. At its own 700 it runs dozens of times in a start."""
+YOUNG = 2500
+"""New objects before the collector looks. Its own 700 slows the start, and many more would make its pauses long."""
 _USAGE = ("config", "invalid", "not_found")
 
 
