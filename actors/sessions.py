@@ -119,11 +119,11 @@ class Loop:
 
     async def configure(self, session: str, model: str | None = None, permission: Permission | None = None) -> Settings:
         model, log = None if model is None else self._services.models.usable(model), self._services.log
-        for _, above in family.ancestors(log.reader, log.summary(session)) if permission else ():
-            if permission and PERMISSIONS.index(permission) > PERMISSIONS.index(above.permission):
-                raise Refused(
-                    "invalid", f"A child has no more permission than its parent, which has {above.permission}."
-                )
+        if permission:
+            for _, above in family.ancestors(log.reader, log.summary(session)):
+                if PERMISSIONS.index(permission) > PERMISSIONS.index(above.permission):
+                    why = f"A child has no more permission than its parent, which has {above.permission}."
+                    raise Refused("invalid", why)
 
         async def change(journal: Journal) -> Settings:
             old = journal.state.settings

@@ -46,8 +46,7 @@ def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, n
         try:
             ending = _watch(process.pid, reading, outbox, output, timeout_s)
         finally:
-            status = family.end_all().get(process.pid, 9)
-            process.returncode = code = os.waitstatus_to_exitcode(status)
+            code = family.end(process)
         # The pipe may have been passed to a stranger, so take what is there and do not wait for its end.
         os.set_blocking(reading, False)
         with contextlib.suppress(BlockingIOError):
@@ -57,7 +56,7 @@ def run(bounds: Bounds, outbox: Outbox, command: str, timeout_s: float | None, n
         output.flush()
     return {
         "output": output.close(),
-        "code": code if code >= 0 else 128 - code,
+        "code": code,
         "timed_out": ending == "timeout",
         "notes": guard.notes,
     }

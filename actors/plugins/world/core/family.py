@@ -5,6 +5,10 @@ import ctypes
 import os
 import signal
 import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import subprocess
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -54,6 +58,12 @@ def kill(pids: list[int]) -> None:
         for target in (-pid, pid):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGKILL)
+
+
+def end(process: "subprocess.Popen[bytes]") -> int:
+    """End it along with all the rest, and return its exit code as a shell gives it."""
+    process.returncode = code = os.waitstatus_to_exitcode(end_all().get(process.pid, signal.SIGKILL))
+    return code if code >= 0 else 128 - code
 
 
 def end_all() -> dict[int, int]:

@@ -48,11 +48,11 @@ def run(bounds: Bounds | None, outbox: Outbox, argv: list[str], cwd: str, env: d
                 os.killpg(process.pid, signal.SIGTERM)
             select.select([exited], [], [], GRACE_S)
     finally:
-        process.returncode = code = os.waitstatus_to_exitcode(family.end_all().get(process.pid, 9))
+        code = family.end(process)
     for fd, name in streams.items():
         with contextlib.suppress(BlockingIOError):
             _forward(outbox, fd, name)
-    return code if code >= 0 else 128 - code
+    return code
 
 
 def _relay(outbox: Outbox, pid: int, exited: int, stdin: int, streams: dict[int, str]) -> None:

@@ -139,5 +139,5 @@ def run(bounds: Bounds, outbox: Outbox, program: str, exchange: dict[str, Any]) 
         try:
             terminal.serve(process.pid)
         finally:
-            process.returncode = code = os.waitstatus_to_exitcode(family.end_all().get(process.pid, 9))
-        return {"screen": terminal.last(), "code": code if code >= 0 else 128 - code}
+            code = family.end(process)
+        return {"screen": terminal.last(), "code": code}
