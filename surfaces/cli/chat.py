@@ -128,7 +128,7 @@ async def _part(it: Conversation, chat: Chat) -> None:
     screen, session = it.screen, it.existing() if it.transcript else None
     turn, going, scheduled = it.working, it.under_way, bool(it.work.schedules)
     it.close()
-    screen.composer.remember(screen.composer.text)
+    screen.composer.put_aside(screen.composer.text)
     for line in chat.unsent:
         screen.note(f"This may not have been done, and is in the history: {line}", "yellow")
     if not it.client.link.trouble:

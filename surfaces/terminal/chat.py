@@ -89,7 +89,7 @@ class Chat:
             self._screen.note(
                 f"That is no answer, so it goes to the model. “{waiting.title}” still waits.{how}", "yellow"
             )
-        self._composer.remember(line)
+        self._composer.put_aside(line)
         if self._lines and line.rstrip() == "/quit":  # what is before it may be waiting for the daemon
             return self.leave()
         if command and self._it.asking and self._it.errand:

@@ -1,5 +1,6 @@
 """The input: its text, history, completion and keys."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -51,6 +52,22 @@ def open_history(home: Path) -> History:
     return FileHistory(home / HISTORY_FILE)
 
 
+class _Input(Buffer):
+    """It always has its history. A plain one loads that in a task, which an Up in the same read as an Enter beats."""
+
+    def __init__(self, history: History, **options: Any) -> None:
+        self.past = list(history.load_history_strings())[::-1]
+        super().__init__(history=history, **options)
+
+    def reset(self, document: Document | None = None, append_to_history: bool = False) -> None:
+        super().reset(document, append_to_history)
+        self._working_lines.extendleft(reversed(self.past))
+        self.working_index = len(self.past)
+
+    def load_history_if_not_yet_loaded(self) -> None:
+        pass
+
+
 class Composer(Completer):
     def __init__(self, history: History) -> None:
         self.commands: dict[str, str] = {}
@@ -61,8 +78,8 @@ class Composer(Completer):
         self.warned = False
         """Ctrl-C was pressed with nothing to stop, and another will leave."""
         self._empty = True
-        self.buffer = Buffer(
-            history=history,
+        self.buffer = _Input(
+            history,
             completer=self,
             complete_while_typing=Condition(lambda: self.buffer.text.startswith("/")),
             on_text_changed=self._changed,
@@ -78,13 +95,13 @@ class Composer(Completer):
             self.buffer.document = Document("\n".join(filter(None, (*lines, self.text))))
             self.under = None
 
-    def remember(self, line: str) -> None:
-        history = self.buffer.history
-        if line.strip() and history.get_strings()[-1:] != [line]:
-            try:
-                history.append_string(line)
-            except OSError:  # a full disk must not keep a prompt from being sent
-                return
+    def put_aside(self, line: str) -> None:
+        """Add a line to the history, and leave the input empty."""
+        if line.strip() and self.buffer.past[-1:] != [line]:
+            self.buffer.past.append(line)
+            with contextlib.suppress(OSError):  # a full disk must not keep a prompt from being sent
+                self.buffer.history.store_string(line)
+        self._clear()
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text
@@ -99,7 +116,6 @@ class Composer(Completer):
 
     def _clear(self) -> None:
         self.buffer.reset()
-        self.buffer.load_history_if_not_yet_loaded()  # or Up would find none until after the next frame
         self._empty, self.under = True, None
 
     def keys(self, listener: Listener) -> KeyBindings:
@@ -138,8 +154,7 @@ class Composer(Completer):
         @on("c-c")
         def _control_c(event: KeyPressEvent) -> None:
             if buffer.text:
-                self.remember(self.text)
-                self._clear()
+                self.put_aside(self.text)
             elif self.warned:
                 listener.leave()
             else:

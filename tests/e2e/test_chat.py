@@ -391,14 +391,13 @@ def test_history_and_input_of_many_lines(home, server, chat):
     it.idle()
     it.resize(30, 30)
     it.until(lambda: it.status.endswith("…"))
-    it.type(f"put aside{CTRL_C}")
+    it.type(f"put aside{CTRL_C}{UP}!")  # in one read, as over a slow link
+    it.until(lambda: it.input == "› put aside!")
     codes = {code for found in re.findall(rb"\x1b\[([\d;]*)m", it.raw) for code in found.split(b";")}
     assert b"1" in codes and all(int(code or 0) < 30 for code in codes)
     assert (home.path / "chat-history").stat().st_mode & 0o777 == 0o600
 
     server.script = [Say("Going on", hold=threading.Event())]
-    it.type(UP)
-    it.until(lambda: it.input == "› put aside")
     it.type(f"{CTRL_C}{CTRL_R}thr")
     it.see("› one", 2)
     it.type(ENTER + ENTER)
