@@ -29,6 +29,8 @@ from callboard.storage.writer import Pen, Write
 
 BACKLOG = 64
 """Writes that a stream may run ahead of the log."""
+CROWD = 200
+"""Writes of all sessions that wait for one commit. With more the core is not keeping up, and streams take turns."""
 _WITHIN_A_TURN = (*PROGRESS, AssistantMessage, ToolCall, ToolStart, ToolResult, StepStart, StepEnd, UserMessage)
 """The common events, none of which changes the row of a running session."""
 
@@ -95,6 +97,8 @@ class Journal:
         self.append(event)
         if self.pen.sent - self.pen.done > BACKLOG:
             await self.pen.flushed()
+        elif self._log.streams.closed or self._log.writer.backlog > CROWD:
+            await self._log.streams.wait()
 
     async def flushed(self) -> None:
         await self.pen.flushed()

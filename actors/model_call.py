@@ -92,8 +92,9 @@ async def _attempt(stage: Stage) -> Reply | Failure:
         journal.append(setup.model)
     if setup.system != transcript.system:
         journal.append(SystemPrompt(setup.system))
-    if setup.tools != transcript.tools:
+    if (setup.tools, transcript.tools) != stage.compared and setup.tools != transcript.tools:
         journal.append(ToolSet(setup.tools))
+    stage.compared = setup.tools, transcript.tools
     await journal.flushed()
     sieves = defaultdict[Any, Sieve](lambda: Sieve(services.log.secrets))
 

@@ -6,7 +6,6 @@ report back by mail. It awaits nothing but the log, so it can always be reached.
 
 import contextlib
 import functools
-import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -35,6 +34,7 @@ from callboard.supervisor.signal import Signal
 T = TypeVar("T")
 
 MAILBOX = 1000
+_NO_DEADLINE = contextlib.nullcontext()
 _STOPPING = "stopping:"
 _LEAD = "lead"
 """The one child at a time that takes the turn forward: a hook between steps, or the model call."""
@@ -161,7 +161,7 @@ class Session:
                 await self._journal.checkpoint()
                 await self._answer_and_let_go(self._pen)
             self.changed.notify()
-            with trio.move_on_after(math.inf if self._pen else 0 if self.deleted else self._limits.idle_s):
+            with _NO_DEADLINE if self._pen else trio.move_on_after(0 if self.deleted else self._limits.idle_s):
                 await self.mailbox.wait()
             if not self.mailbox:
                 return self._retire(None)
@@ -246,7 +246,8 @@ class Session:
                 case turn.AskModel():
                     self._start(_LEAD, ask_model)
                 case turn.RunTools(calls):
-                    parallel = {name for name, it in self._services.tools.of(self.agent).items() if it.parallel}
+                    offered = self._services.tools.of(self.agent) if len(calls) > 1 else {}
+                    parallel = {name for name, it in offered.items() if it.parallel}
                     for it in turn.runnable(calls, parallel.__contains__, self._limits.parallel_calls):
                         self._start(f"call:{it.call.call}", call_tool, it)
                 case turn.Finish():

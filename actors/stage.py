@@ -31,13 +31,15 @@ class Services:
     owner: Owner
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Stage:
     services: Services
     agent: Agent
     journal: Journal
     errands: dict[str, Errand] = attrs.Factory(dict)
     """The last of each kind, which can still stop its work when its row has gone."""
+    compared: object = None
+    """The tools that were last found to be the logged ones. The same objects compare at once, unlike equal ones."""
     _links: dict[str, tuple[Provider, Link]] = attrs.Factory(dict)
 
     async def link(self, name: str, provider: Provider) -> Link:

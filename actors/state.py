@@ -4,10 +4,9 @@
 crash. It refuses an event that is out of order, so such an event is never stored.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
-from attrs import evolve
 
 from callboard.storage.events import (
     ApprovalAnswered,
@@ -54,6 +53,16 @@ OUTPUT_KEPT = 20_000
 """Characters of a running call's output that are kept for its result, from each end."""
 
 
+if TYPE_CHECKING:
+    from attrs import evolve
+else:
+
+    def evolve(it, /, **changes):
+        """That of attrs goes through every field, and each token would call it three times."""
+        (made := object.__new__(type(it))).__dict__.update(it.__dict__, **changes)
+        return made
+
+
 class IllegalEvent(Exception):
     pass
 
@@ -67,7 +76,7 @@ class Trail:
     """A Trail, or None."""
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Pending:
     """A tool call that has no result in the log yet."""
 
@@ -83,7 +92,7 @@ class Pending:
         return self.asked is not None and self.answer is None and self.held is None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Step:
     number: int
     trail: Trail | None = None
@@ -101,7 +110,7 @@ class Step:
         return "".join(reversed(texts))
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Turn:
     number: int
     owner: Owner
@@ -117,7 +126,7 @@ class Turn:
     """Restarts since it last got further."""
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class State:
     settings: Settings
     inbox: tuple[Input, ...] = ()
@@ -258,7 +267,7 @@ def _open(state: State, event: TurnStart) -> State:
 
 
 def edited(inbox: tuple[Input, ...], edit: InputEdit) -> tuple[Input, ...]:
-    changed = (evolve(it, text=edit.text, mode=edit.mode) if it.input == edit.input else it for it in inbox)
+    changed = (attrs.evolve(it, text=edit.text, mode=edit.mode) if it.input == edit.input else it for it in inbox)
     return tuple(sorted(changed, key=lambda it: not (edit.first and it.input == edit.input)))
 
 

@@ -33,6 +33,5 @@ async def prepare_step(stage: Stage, inputs: tuple[Input, ...]) -> Report:
 
 
 async def finish_turn(stage: Stage) -> Report:
-    await stage.journal.flushed()
-    await stage.services.hooks.serial(TURN_STOPPING, stage.agent)
+    await stage.services.hooks.serial(TURN_STOPPING, stage.agent, first=stage.journal.flushed)
     return lambda state: settle(state, "completed") if decide(state, stage.services.owner) == Finish() else []

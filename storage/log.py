@@ -24,6 +24,7 @@ from callboard.storage.writer import Pen, Write, Writer
 from callboard.supervisor.cell import Cell, open_root
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
+from callboard.supervisor.turnstile import Turnstile
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ class Log:
         self.writer = Writer(writing, self._publish)
         self.owners, self.secrets = owners, secrets
         self.listing = ListFeed(self.reader, self.summaries)
+        self.streams = Turnstile()
         self._pens: dict[int, Pen] = {}
         self._feeds: dict[int, Feed] = {}
         self._watched = Signal()
@@ -54,7 +56,8 @@ class Log:
     ) -> None:
         """Make a session. A fork's `base` is the key of its parent and the number of events that they share."""
         rows, durable = [self.seal(event)[1] for event in events], bool(base or times)
-        await self.request(Write(Pen(self.writer, 0, base[1] if base else 0), rows, durable, summary, base, times))
+        pen = Pen(self.writer, 0, base[1] if base else 0)
+        await self.request(Write(pen, rows, durable, summary, base, times, slow=bool(times)))
 
     async def transact(
         self, action: Callable[[apsw.Connection], T], *, durable: bool = False, slow: bool = False, insist: bool = False
@@ -78,9 +81,8 @@ class Log:
 
     async def delete(self, pen: Pen) -> None:
         await pen.flushed()
-        await self.request(
-            Write(Pen(self.writer, 0, 0), (), True, action=partial(removal.remove, key=pen.key), scrub=True)
-        )
+        remove = partial(removal.remove, key=pen.key)
+        await self.request(Write(Pen(self.writer, 0, 0), (), True, action=remove, slow=True, scrub=True))
         if feed := self._feeds.get(pen.key):
             feed.end()
 

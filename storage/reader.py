@@ -11,7 +11,18 @@ import apsw
 
 from callboard.storage.codec import clean
 from callboard.storage.events import PROGRESS, ApprovalAnswered, Event, Forked, Imported, TurnEnd, TurnStart
-from callboard.storage.rows import END, PAGE_BYTES, PAGE_EVENTS, SUMMARY_COLUMNS, Entry, Summary, checksum, damaged
+from callboard.storage.rows import (
+    END,
+    PAGE_BYTES,
+    PAGE_EVENTS,
+    SUMMARY_COLUMNS,
+    Entry,
+    Summary,
+    checksum,
+    damaged,
+    head_of,
+    span,
+)
 from callboard.storage.work import NOT_INHERITED
 from callboard.supervisor.refusal import Refused
 
@@ -20,6 +31,8 @@ E = TypeVar("E", bound=Event)
 _COLUMNS = "seq, CAST(type AS BLOB), time, CAST(data AS BLOB), crc"
 _SUMMARY = ", ".join(f"iif(typeof({it}) = 'text', CAST({it} AS BLOB), {it})" for it in SUMMARY_COLUMNS.split(", "))
 """As bytes, since one row that is not UTF-8 any more would fail a query for them all."""
+_HEAD = f"SELECT {head_of('?1')}"
+_BETWEEN = f"SELECT {_COLUMNS} FROM events WHERE {span('?1', '?2', '?3')}"
 _LANDMARKS = (
     "type IN ('turn/start', 'turn/end', 'request/model', 'session/fork', 'session/import', "
     "'approval/asked', 'approval/answered', 'schedule/list', 'goal/state', 'todo/list', 'plan/state')"
@@ -75,7 +88,7 @@ class Reader:
         return parts[::-1]
 
     def head(self, key: int) -> int:
-        return int(self.value("SELECT max(seq) FROM events WHERE session = ?", key) or 0)
+        return int(self.value(_HEAD, key) or 0)
 
     def keyed_input(self, key: int, name: str) -> str | None:
         found: str | None = self.value(
@@ -104,27 +117,23 @@ class Reader:
     def page_before(self, key: int, after: int, before: int, limit: int, brief: bool) -> list[Entry]:
         """The last events between these two, oldest first. A brief page has no progress that a step has summed up."""
         where = f"(seq > {self.step_boundary(key, END)} OR type NOT IN ({_SUMMED_UP}))" if brief else "TRUE"
-        query = f"SELECT {_COLUMNS} FROM events WHERE session = ? AND seq > ? AND seq <= ? AND {where}"
-        for part, _, upto in reversed(self.lineage(key)):
-            if found := self._entries(f"{query} ORDER BY seq DESC LIMIT ?", part, after, min(upto, before - 1), limit):
-                return found[::-1]
-        return []
+        return self._backward(key, after, before - 1, where, limit)[::-1]
 
     def waiting(self, key: int, last: int) -> list[Entry]:
         """The additions and edits of the inputs that no step had taken, and nobody had withdrawn, by this event."""
-        own = "session = ?1 AND seq <= ?2 AND json_valid(data)"
+        own = f"{span('?1', last='?2')} AND json_valid(data)"
         return self._entries(
             f"SELECT {_COLUMNS} FROM events WHERE type IN ('inbox/add', 'inbox/edit') AND {own} AND seq > ("
             f"SELECT coalesce(max(seq), 0) FROM events WHERE type IN ('session/fork', 'session/import') AND {own}"
             ") AND data ->> 'input' NOT IN (SELECT taken.value FROM events, json_each(data, '$.inputs') AS taken "
-            f"WHERE events.type IN ('step/start', 'inbox/remove') AND {own}) ORDER BY seq",
+            f"WHERE events.type IN ('step/start', 'inbox/remove') AND {own}) ORDER BY id",
             *(key, last),
             most=math.inf,
         )
 
     def latest(self, key: int, *kinds: type[Event], where: str = "TRUE") -> Entry | None:
         """It costs as much as there are events after it."""
-        return self._latest(key, END, "events", f"type IN ({_names(kinds)}) AND {where}")
+        return next(iter(self._backward(key, 0, END, f"type IN ({_names(kinds)}) AND {where}", 1)), None)
 
     def history(self, key: int, after: int = 0) -> Iterator[list[Entry]]:
         """What a fold needs, page by page: all events, less the progress that finished steps have summed up."""
@@ -137,12 +146,18 @@ class Reader:
 
     def step_boundary(self, key: int, last: int) -> int:
         """The seq of the latest end of a step or start of a turn, up to `last`. It costs no more than one step."""
-        found = self._latest(key, last, "events", "type IN ('step/end', 'turn/start')")
-        return found.seq if found else 0
+        found = self._backward(key, 0, last, "type IN ('step/end', 'turn/start')", 1)
+        return found[0].seq if found else 0
 
     def landmark(self, key: int, kind: type[Event], last: int = END) -> Entry | None:
         """The latest event of one of the few kinds that are indexed."""
-        return self._latest(key, last, "events INDEXED BY landmarks", f"{_LANDMARKS} AND type = '{kind.type}'")
+        rows = f"events INDEXED BY landmarks WHERE session = ? AND {_LANDMARKS} AND type = '{kind.type}' AND seq <= ?"
+        for part, _, upto in reversed(self.lineage(key)):
+            if found := self._entries(
+                f"SELECT {_COLUMNS} FROM {rows} ORDER BY seq DESC LIMIT 1", part, min(last, upto)
+            ):
+                return found[0]
+        return None
 
     def standing(self, key: int, kind: type[E]) -> E:
         """The latest of a kind of event that holds a whole state, or an empty one."""
@@ -193,19 +208,17 @@ class Reader:
                     return found[0], found[2]
         return None
 
-    def _latest(self, key: int, last: int, table: str, where: str) -> Entry | None:
-        query = f"SELECT {_COLUMNS} FROM {table} WHERE session = ? AND seq <= ? AND {where} ORDER BY seq DESC LIMIT 1"
+    def _backward(self, key: int, after: int, last: int, where: str, limit: int) -> list[Entry]:
+        query = f"{_BETWEEN} AND {where} ORDER BY id DESC LIMIT ?4"
         for part, _, upto in reversed(self.lineage(key)):
-            if found := self._entries(query, part, min(last, upto)):
-                return found[0]
-        return None
+            if found := self._entries(query, part, after, min(last, upto), limit):
+                return found
+        return []
 
     def _pages(self, key: int, after: int, last: int, where: str, limit: int = PAGE_EVENTS) -> Iterator[list[Entry]]:
-        query = f"SELECT {_COLUMNS} FROM events WHERE session = ? AND seq > ? AND seq <= ? AND {where} ORDER BY seq"
+        query = f"{_BETWEEN} AND {where} ORDER BY id LIMIT ?4"
         for part, _, upto in self.lineage(key):
-            while after < min(upto, last) and (
-                entries := self._entries(f"{query} LIMIT ?", part, after, min(upto, last), limit)
-            ):
+            while after < min(upto, last) and (entries := self._entries(query, part, after, min(upto, last), limit)):
                 yield entries
                 after = entries[-1].seq
 

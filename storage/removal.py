@@ -14,9 +14,9 @@ def remove(db: apsw.Connection, key: int) -> None:
     db.execute("UPDATE sessions SET session = NULL, title = '', owner = NULL, due = NULL WHERE id = ?", (key,))
     while found := db.execute("SELECT base, base_seq FROM sessions WHERE id = ? AND session IS NULL", (key,)).get:
         shared = db.execute("SELECT max(base_seq) FROM sessions WHERE base = ?", (key,)).get or 0
-        for table in ("events", "checkpoints"):
-            db.execute(f"DELETE FROM {table} WHERE session = ? AND seq > ?", (key, shared))
-        db.execute("DELETE FROM search WHERE rowid > ? AND rowid < ?", (key * END + shared, (key + 1) * END))
+        db.execute("DELETE FROM checkpoints WHERE session = ? AND seq > ?", (key, shared))
+        for table in ("events", "search"):
+            db.execute(f"DELETE FROM {table} WHERE rowid > ? AND rowid < ?", (key * END + shared, (key + 1) * END))
         if shared:
             db.execute("UPDATE sessions SET base_seq = min(base_seq, ?) WHERE id = ?", (shared, key))
         else:

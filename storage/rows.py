@@ -17,6 +17,17 @@ PAGE_BYTES = 512 * 1024
 END = 1 << 32
 """Past any event."""
 
+
+def span(key: str, after: str = "0", last: str = str(END)) -> str:
+    """In SQL: the rows of `events` that are this session's own, past one seq and up to another."""
+    return f"events.id > ({key} << 32) + max({after}, 0) AND events.id <= ({key} << 32) + min({last}, {END})"
+
+
+def head_of(key: str) -> str:
+    """In SQL: the last seq of this session's own, or NULL."""
+    return f"(SELECT seq FROM events WHERE {span(key)} ORDER BY events.id DESC LIMIT 1)"
+
+
 Activity = Literal["idle", "running", "waiting", "interrupted"]
 
 

@@ -13,7 +13,7 @@ import apsw
 from callboard.storage.answers import Hit
 from callboard.storage.events import AssistantMessage, Event, Title, ToolCall, ToolResult, UserMessage
 from callboard.storage.log import Log
-from callboard.storage.rows import END, Entry
+from callboard.storage.rows import END, Entry, head_of
 from callboard.supervisor.refusal import Refused
 
 QUERY_LIMIT = 1000
@@ -67,7 +67,7 @@ async def _index(log: Log, key: int, entries: list[Entry], upto: int, updated: f
 
     def add(db: apsw.Connection) -> None:
         # Another process may have indexed these meanwhile, or deleted them.
-        query = "SELECT searchable, (SELECT max(seq) FROM events WHERE session = id) FROM sessions WHERE id = ?"
+        query = f"SELECT searchable, {head_of('sessions.id')} FROM sessions WHERE id = ?"
         done, head = db.execute(query, (key,)).get or (0, 0)
         rows = [(key * END + seq, text) for seq, text in texts if done < seq <= (head or 0)]
         db.executemany("INSERT INTO search (rowid, text) VALUES (?, ?)", rows)

@@ -29,7 +29,8 @@ _ADD = f"""
     FROM (SELECT CAST(? AS TEXT) AS data) WHERE data ->> 'usage' IS NOT NULL
     ON CONFLICT DO UPDATE SET {", ".join(f"{it} = {it} + excluded.{it}" for it in _BUCKETS)}
 """
-_USING, _FORK = (AssistantMessage.type.encode(), ChildUsage.type.encode()), Forked.type.encode()
+_FORK = Forked.type.encode()
+COUNTED = {AssistantMessage.type.encode(), ChildUsage.type.encode(), _FORK}
 View = Literal["official", "auxiliary"]
 
 
@@ -44,11 +45,11 @@ class Spent:
 
 
 def tally(db: apsw.Connection, key: int, entry: Entry) -> None:
-    """For the writer to call with each event, inside its transaction."""
-    if entry.type in _USING:
-        db.execute(_ADD, (key, int(entry.time // 900 * 900), entry.data))
-    elif entry.type == _FORK:  # an imported fork brings its parent's events, but not their usage
+    """For the writer to call with each event that is `COUNTED`, inside its transaction."""
+    if entry.type == _FORK:  # an imported fork brings its parent's events, but not their usage
         db.execute("DELETE FROM spending WHERE session = ?", (key,))
+    else:
+        db.execute(_ADD, (key, int(entry.time // 900 * 900), entry.data))
 
 
 def spent(reader: Reader, session: str | None = None) -> list[Spent]:

@@ -9,7 +9,7 @@ import trio
 
 from callboard.storage.log import Log
 from callboard.storage.owners import UNSIGNED
-from callboard.storage.rows import Entry
+from callboard.storage.rows import Entry, head_of
 from callboard.supervisor.refusal import Refused
 from callboard.supervisor.signal import Signal
 
@@ -22,7 +22,7 @@ LONGEST_PAUSE_S = 60
 Deliver = Callable[[str, Sequence[Entry]], Awaitable[None]]
 
 _POSITION = "coalesce((SELECT seq FROM subscriptions WHERE name = ?1 AND session = id), base_seq)"
-_BEHIND = f"SELECT id FROM sessions WHERE (SELECT max(seq) FROM events WHERE session = id) > {_POSITION}"
+_BEHIND = f"SELECT id FROM sessions WHERE {head_of('sessions.id')} > {_POSITION}"
 _SAVE = "INSERT OR REPLACE INTO subscriptions SELECT ?, id, ? FROM sessions WHERE id = ? AND session IS NOT NULL"
 
 

@@ -1,8 +1,8 @@
 """The one actor in a process that writes to the log.
 
-Whatever is waiting goes into one transaction: at once if anyone waits for it, and otherwise within a
-millisecond, or a few when many sessions write. A transaction that cannot block runs on the trio thread; one that needs
-an fsync, meets another process's lock or is due a checkpoint runs in a worker thread.
+Whatever is waiting goes into one transaction: at once if anyone waits for it, and otherwise within a few
+milliseconds. Only the parts of it that can block run in a worker thread: an fsync, the wait for another process's lock,
+a checkpoint and bulk work. Rows are inserted on the trio thread, since any other would fight it for the GIL at each.
 
 When the disk is full, requests from outside are refused, since their senders can ask again. Everything else has
 happened already, so it is kept and written when there is room, and whoever depends on it waits.
@@ -12,7 +12,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import apsw
 import attrs
@@ -27,11 +27,13 @@ from callboard.supervisor.signal import Signal
 
 logger = logging.getLogger("callboard")
 
-GATHER_S = 0.001
+T = TypeVar("T")
+
+GATHER_S = 0.002
 LONGEST_GATHER_S = 0.004
 RETRY_S = 0.25
 _PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
-_INSERT = "INSERT INTO events VALUES (?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
+_INSERT = "INSERT INTO events VALUES (? << 32 | ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
 _MARKS = ", ".join("?" * len(attrs.fields(Summary)))
 
 
@@ -86,13 +88,21 @@ class Write:
     slow: bool = False
     """Keep it off the trio thread."""
     scrub: bool = False
-    """Afterwards empty the write-ahead log, which has the old versions of what this changed."""
+    """For a slow one: afterwards empty the write-ahead log, which has the old versions of what this changed."""
     refusable: bool = False
     refusal: Refused | None = None
     result: Any = None
 
 
 _Committed = dict[Pen, tuple[int, list[Entry]]]
+
+
+class _NoLimit:
+    """In place of trio's limit on threads, behind which slow name lookups could hold up the log."""
+
+    async def acquire_on_behalf_of(self, _: object) -> None: ...
+
+    def release_on_behalf_of(self, _: object) -> None: ...
 
 
 class Writer:
@@ -102,7 +112,8 @@ class Writer:
         self._db, self._publish = db, publish
         self._waiting: list[Write] = []
         self._arrived = Signal()
-        self._in_thread = self._hurried = False
+        self._gathering = trio.CancelScope()
+        self._writing = self._hurried = self._syncing = False
         self._sessions = 1
         """How many were in the last transaction."""
         self.wal = Wal(db)
@@ -114,7 +125,14 @@ class Writer:
         if write.durable:
             self.hurry()
         elif len(self._waiting) == 1:
-            self._arrived.notify()
+            self._gather()
+
+    @property
+    def backlog(self) -> int:
+        return len(self._waiting)
+
+    def _gather(self) -> None:
+        self._gathering.deadline = trio.current_time() + min(GATHER_S * self._sessions, LONGEST_GATHER_S)
 
     def hurry(self) -> None:
         self._hurried = True
@@ -123,16 +141,16 @@ class Writer:
     def version(self) -> int | None:
         """A number that changes when another process commits; None if it cannot be had just now."""
         with contextlib.suppress(apsw.Error):
-            return None if self._in_thread else int(self._db.execute("PRAGMA data_version").get)
+            return None if self._writing else int(self._db.execute("PRAGMA data_version").get)
         return None
 
     async def run(self) -> None:
         try:
             while True:
-                await self._arrived.until(lambda: self._waiting)
-                if not self._hurried:
-                    with trio.move_on_after(min(GATHER_S * self._sessions, LONGEST_GATHER_S)):
-                        await self._arrived.until(lambda: self._hurried)
+                with trio.CancelScope() as self._gathering:
+                    if self._waiting:
+                        self._gather()
+                    await self._arrived.until(lambda: self._hurried and self._waiting)
                 self._hurried = False
                 await self._write_waiting()
                 if self.trouble:
@@ -165,11 +183,10 @@ class Writer:
             )
         except Exception as error:  # a damaged page, most likely, which is one session's misfortune
             if len(pens := dict.fromkeys(write.pen for write in batch)) > 1:
-                with trio.CancelScope(shield=True):
-                    return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
+                return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
             batch[0].pen.broken = Refused("storage", f"The log would not take this: {error}")
             committed = {}
-        self._sessions = len(committed)
+        self._sessions = len(committed) or 1
         self.wal.committed()
         for pen, (key, entries) in committed.items():
             pen.key, pen.head = key, pen.head + len(entries)
@@ -199,56 +216,62 @@ class Writer:
         return kept
 
     async def _commit(self, batch: list[Write]) -> _Committed:
-        durable = any(write.durable for write in batch)
-        # The first commit of a new WAL syncs its header.
-        if self.wal.pages and not (durable or self.wal.wants_writer or any(write.slow for write in batch)):
-            with contextlib.suppress(apsw.BusyError):
-                return self._transact(batch)
-        self._in_thread = True
+        """It cannot be cancelled."""
+        db, durable, slow = self._db, any(write.durable for write in batch), any(write.slow for write in batch)
+        blocks = durable or slow or self.wal.wants_writer or not self.wal.pages  # a new WAL's header is synced
+        self._writing = True
         try:
-            return await trio.to_thread.run_sync(self._transact_patiently, batch, durable)
-        finally:
-            self._in_thread = False
-
-    def _transact_patiently(self, batch: list[Write], durable: bool) -> _Committed:
-        if self.wal.wants_writer:
-            self.wal.copy_rest()
-        self._db.set_busy_timeout(PATIENCE_MS)
-        self._db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
-        try:
-            committed = self._transact(batch)
-            if any(write.scrub for write in batch):
-                self.wal.empty()
+            if self.wal.wants_writer:
+                await self._in_thread(self.wal.copy_rest)
+            if durable != self._syncing:
+                db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+                self._syncing = durable
+            try:
+                db.execute("BEGIN IMMEDIATE")
+            except apsw.BusyError:
+                await self._in_thread(db.execute, "BEGIN IMMEDIATE")
+            committed = await self._in_thread(self._insert, batch) if slow else self._insert(batch)
+            await self._in_thread(self._end) if blocks else self._end()
+            if slow and any(write.scrub for write in batch):
+                await self._in_thread(self.wal.empty)
             return committed
         finally:
-            self._db.execute("PRAGMA synchronous = NORMAL")
-            self._db.set_busy_timeout(0)
+            self._writing = False
+            if db.in_transaction:
+                db.execute("ROLLBACK")
 
-    def _transact(self, batch: list[Write]) -> _Committed:
+    async def _in_thread(self, work: Callable[..., T], *args: object) -> T:
+        self._db.set_busy_timeout(PATIENCE_MS)
+        try:
+            with trio.CancelScope(shield=True):
+                result = await trio.to_thread.run_sync(work, *args, limiter=cast(trio.CapacityLimiter, _NoLimit()))
+        finally:
+            self._db.set_busy_timeout(0)
+        return result
+
+    def _insert(self, batch: list[Write]) -> _Committed:
         db, now = self._db, round(time.time(), 6)
         committed: _Committed = {}
         rows = []
-        db.execute("BEGIN IMMEDIATE")
-        try:
-            for write in batch:
-                pen = write.pen
-                key, entries = committed.get(pen) or (pen.key, [])
-                if write.summary:
-                    key = self._summarise(key, write.summary, write.base)
-                if write.action:
-                    write.result = write.action(db)
-                committed[pen] = key, entries
-                for index, (name, data) in enumerate(write.events):
-                    at = write.times[index] if write.times else now
-                    entries.append(entry := Entry(pen.head + len(entries) + 1, name, at, data))
-                    rows.append((key, entry.seq, name, at, checksum(entry.seq, at, name, data), data))
+        for write in batch:
+            pen = write.pen
+            key, entries = committed.get(pen) or (pen.key, [])
+            if write.summary:
+                key = self._summarise(key, write.summary, write.base)
+            if write.action:
+                write.result = write.action(db)
+            committed[pen] = key, entries
+            for index, (name, data) in enumerate(write.events):
+                seq, at = pen.head + len(entries) + 1, write.times[index] if write.times else now
+                entries.append(entry := Entry(seq, name, at, data))
+                rows.append((key, seq, name, at, checksum(seq, at, name, data), data))
+                if name in spending.COUNTED:
                     spending.tally(db, key, entry)
-            db.executemany(_INSERT, rows)
-            db.execute("COMMIT")
-        finally:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
+        db.executemany(_INSERT, rows)
         return committed
+
+    def _end(self) -> None:
+        self._db.execute("COMMIT")
 
     def _summarise(self, key: int, summary: Summary, base: tuple[int, int] | None) -> int:
         values = attrs.astuple(summary)

@@ -145,7 +145,7 @@ class Cell:
             return
         self._interrupted = True
         if self._provided and self._nursery:
-            self._nursery.start_soon(self._withdraw)  # dependents need the body until they have stopped
+            self.spawn("withdrawal", lambda _: self._withdraw())  # dependents need the body until they have stopped
         else:
             self._scope.cancel()
 
@@ -184,7 +184,9 @@ class Cell:
 
     async def _run(self, delay: float) -> None:
         self.state = "waiting"
-        async with trio.open_nursery() as self._nursery:
+        # Temporary cells are many and brief, so they share their parent's nursery. Children are waited for below.
+        lent = self.parent._nursery if self.parent and self.restart is TEMPORARY else None
+        async with contextlib.nullcontext(lent) if lent else trio.open_nursery() as self._nursery:
             try:
                 with self._scope:
                     if delay:

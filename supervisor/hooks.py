@@ -79,8 +79,12 @@ class Hooks:
             except Exception:
                 logger.exception("%s failed at %s", cell.path, hook.name)
 
-    async def serial(self, hook: Serial[T], value: T) -> None:
+    async def serial(self, hook: Serial[T], value: T, first: Callable[[], Awaitable[None]] | None = None) -> None:
+        """`first` is awaited only if anyone listens."""
         await self._settled()
+        if first and self._listeners.get(hook):
+            await first()
+            await self._settled()
         for cell, listener in self._listeners.get(hook, ()):
             try:
                 await listener(value)

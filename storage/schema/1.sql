@@ -35,15 +35,16 @@ BEGIN
     SELECT RAISE(ABORT, 'the session was deleted meanwhile');
 END;
 
+-- A session's events are a range of ids. `session` and `seq` are quick to search by only through an index below.
 CREATE TABLE events (
-    session INTEGER NOT NULL,
-    seq     INTEGER NOT NULL,
+    id      INTEGER PRIMARY KEY,  -- the session's id times 2^32, plus the event's seq
     type    TEXT NOT NULL,
     time    REAL NOT NULL,
     crc     INTEGER NOT NULL,  -- CRC-32 of seq, time, type and data
     data    TEXT NOT NULL,     -- JSON
-    PRIMARY KEY (session, seq)
-) STRICT, WITHOUT ROWID;
+    session INTEGER AS (id >> 32),
+    seq     INTEGER AS (id & 0xFFFFFFFF)
+) STRICT;
 
 CREATE UNIQUE INDEX input_keys ON events (session, data ->> 'key')
     WHERE type = 'inbox/add' AND json_valid(data) AND data ->> 'key' IS NOT NULL;
@@ -85,7 +86,7 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (session, name)
 ) STRICT;
 
--- A rowid is the session's id times 2^32, plus the event's seq. The text itself stays in events.
+-- A rowid is an event's id. The text itself stays in events.
 CREATE VIRTUAL TABLE search USING fts5 (
     text, content = '', contentless_delete = 1, tokenize = 'unicode61 remove_diacritics 2'
 );

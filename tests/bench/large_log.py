@@ -60,7 +60,7 @@ def multiply(path, count):
                 mark = b"mark%06d" % key
                 own = ((seq, name, at, data.replace(MARK, mark)) for seq, name, at, data in events)
                 db.executemany(
-                    "INSERT INTO events VALUES (?, ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))",
+                    "INSERT INTO events VALUES (? << 32 | ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))",
                     [(key, seq, name, at, checksum(seq, at, name, data), data) for seq, name, at, data in own],
                 )
         db.execute("PRAGMA journal_mode = WAL").fetchall()

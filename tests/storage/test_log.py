@@ -178,7 +178,7 @@ async def test_a_refused_write_is_not_taken_for_the_commit_of_the_one_before_it(
     async with opened(tmp_path) as log, trio.open_nursery() as nursery:
         pen = await start(log)
         with monkeypatch.context() as disk, trio.fail_after(10):
-            disk.setattr(writer.Writer, "_transact", full)
+            disk.setattr(writer.Writer, "_end", full)
             log.writer.send(write(log, pen, Chunk("text", "held")))
             with pytest.raises(Refused, match="disk is full"):
                 await log.request(write(log, pen, INPUT))

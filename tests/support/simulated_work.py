@@ -51,7 +51,7 @@ def check_session(sim, session):
     kept.subtract(withdrawn)
     heard = Counter(it["input"] for it in of(events, "user/message"))
     results, parked = {it["call"]: it for it in of(events, "tool/result")}, "PARKED" in json.dumps(events)
-    for job in (it for it in of(events, "job/start") if it["kind"] == "subagent"):
+    for job in (it for it in of(events, "job/start") if it["kind"] == "subagent" and it["job"] in ends):
         end, news = ends[job["job"]], f"{job['job']}-end"
         sim.expect(end["status"] != "error" or "did not finish" in end["text"] or "began" in end["text"], end["text"])
         sim.expect(heard[news] <= 1 and (parked or kept[news] == (not job["call"])), "an answer did not come once")

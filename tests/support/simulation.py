@@ -114,18 +114,18 @@ class Simulation:
             finally:
                 await self.pause(0.002)
 
-    def transact(self, real, writer, batch):
+    def commit(self, real, writer):
         if self.full or self.life.dead:
             raise apsw.FullError("simulated")
         self.commits += 1
-        committed = None if 2 * self.commits in self.cuts else real(writer, batch)
-        if committed is not None and self.delegates:
-            simulated_work.check_commit(self)
+        if 2 * self.commits not in self.cuts:
+            real(writer)
+            if self.delegates:
+                simulated_work.check_commit(self)
         if self.cuts & {2 * self.commits, 2 * self.commits + 1}:
             self.life.dead = True
             self.life.over.set()
             raise apsw.IOError("simulated")
-        return committed
 
     def choose(self, name):
         return ModelChoice("sim", name, max_tokens=100, context_window=self.window)
@@ -434,10 +434,10 @@ class Simulation:
         self.expect(not scope.cancelled_caught, "it never came to rest")
 
     def run(self):
-        real = Writer._transact
+        real = Writer._end
         with (
             mock.patch.object(trio.to_thread, "run_sync", self.in_thread),
-            mock.patch.object(Writer, "_transact", lambda writer, batch: self.transact(real, writer, batch)),
+            mock.patch.object(Writer, "_end", lambda writer: self.commit(real, writer)),
             mock.patch.object(model_call, "time", clock := mock.Mock(time=trio.current_time)),
             mock.patch("callboard.actors.session.time", clock),
             mock.patch("callboard.actors.plugins.work.schedules.time", clock),

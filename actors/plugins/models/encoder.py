@@ -25,7 +25,10 @@ class Encoder:
         self._afresh = 0
 
     def encode(self, request: Request, *, afresh: bool = False) -> bytes:
-        """With `afresh`, no replay goes back."""
+        return b",".join(self.parts(request, afresh=afresh))
+
+    def parts(self, request: Request, *, afresh: bool = False) -> list[bytes]:
+        """What goes between the commas. With `afresh`, no replay goes back."""
         messages, known = request.messages, len(self._messages)
         # Tuples compare their items by identity first, so this costs little.
         if messages[:known] != self._messages or any(isinstance(it, ToolResult) for it in messages[known : known + 1]):
@@ -44,7 +47,7 @@ class Encoder:
         self._dialect.mark(history)
         history[0] = self._head + history[0]
         history[-1] += b"]}"
-        return b",".join(history)
+        return history
 
     def _begin(self, request: Request) -> None:
         field = self._dialect.history_field

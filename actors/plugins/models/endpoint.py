@@ -26,6 +26,10 @@ class Endpoint:
         """For messages. The rest of a URL can hold secrets."""
         return self.url.netloc.decode() + (f" (through {self.proxy.netloc.decode()})" if self.proxy else "")
 
+    @functools.cached_property
+    def head(self) -> httpx.Headers:
+        return httpx.Headers({"host": self.url.netloc.decode(), **self.headers})
+
     def open(self, before_wait: BeforeWait) -> Transport:
         """Below httpx's client there are no cookies, no redirects and no reading of the environment."""
         proxy = None

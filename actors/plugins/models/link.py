@@ -13,7 +13,7 @@ from callboard.actors.plugins.models.encoder import Encoder
 from callboard.actors.plugins.models.endpoint import Endpoint
 from callboard.actors.plugins.models.failures import cause, classify, read_error, rejects_replay, retry_after
 from callboard.actors.plugins.models.replay import AFRESH
-from callboard.actors.plugins.models.sockets import BeforeWait
+from callboard.actors.plugins.models.sockets import BeforeWait, Body
 from callboard.actors.plugins.models.sse import LONGEST_ERROR
 from callboard.actors.seams.models import Emitter, Failure, Reply
 from callboard.storage.events import Json
@@ -48,7 +48,7 @@ class HttpLink:
         if endpoint != self._endpoint:
             await self.aclose()
             self._endpoint = endpoint
-        body = self._encoder.encode(request)
+        body = self._encoder.parts(request)
         outcome = await self._ask(endpoint, body, emit)
         if isinstance(outcome, Failure) and rejects_replay(outcome):
             outcome = await self._ask_afresh(endpoint, request, body, emit) or outcome
@@ -57,21 +57,20 @@ class HttpLink:
     async def aclose(self) -> None:
         transport, self._transport, self._warm = self._transport, None, False
         if transport:
-            with trio.CancelScope(shield=True):  # it closes sockets, and waits for no peer
-                await transport.aclose()
+            await transport.aclose()
 
     async def _ask_afresh(
-        self, endpoint: Endpoint, request: Request, refused: bytes, emit: Emitter
+        self, endpoint: Endpoint, request: Request, refused: list[bytes], emit: Emitter
     ) -> Reply | Failure | None:
         """The server would refuse its old reasoning for ever, and the session with it. Go on without."""
-        if (body := self._encoder.encode(request, afresh=True)) == refused:
+        if (body := self._encoder.parts(request, afresh=True)) == refused:
             return None
         outcome = await self._ask(endpoint, body, emit)
         if isinstance(outcome, Failure):
             return outcome
         return attrs.evolve(outcome, replay={**(outcome.replay or {}), AFRESH: True})
 
-    async def _ask(self, endpoint: Endpoint, body: bytes, emit: Emitter) -> Reply | Failure:
+    async def _ask(self, endpoint: Endpoint, body: list[bytes], emit: Emitter) -> Reply | Failure:
         reader = self._dialect.reader()
         patience = trio.move_on_after(self._connect_s + self._idle_s)
         faults: list[Exception] = []
@@ -112,15 +111,13 @@ class HttpLink:
             await emit(item)
         return reader.outcome(broken)
 
-    async def _send(self, endpoint: Endpoint, body: bytes) -> httpx.Response:
+    async def _send(self, endpoint: Endpoint, parts: list[bytes]) -> httpx.Response:
         self._transport = self._transport or endpoint.open(lambda: self._before_wait())
+        body, timeout = Body(parts), {"connect": self._connect_s}
         request = httpx.Request(
-            "POST",
-            endpoint.url,
-            headers=endpoint.headers,
-            content=body,
-            extensions={"timeout": {"connect": self._connect_s}},
+            "POST", endpoint.url, headers=endpoint.head, stream=body, extensions={"timeout": timeout}
         )
+        request.headers["content-length"] = str(body.size)
         warm, self._warm = self._warm, False
         try:
             response = await self._transport.handle_async_request(request)

@@ -1,6 +1,7 @@
 """The four providers: each is a dialect, a vendor's defaults, and a row's configuration."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Callable
 
@@ -94,10 +95,14 @@ class HttpProvider:
         self._key_variable = config.key_variable or f"{prefix}_API_KEY"
         self._url_variable = f"{prefix}_BASE_URL"
         self._located: tuple[object, Endpoint] | None = None
+        self._choose = functools.lru_cache(64)(self._work_out)
         with contextlib.suppress(Refused):
             credentials.get(self._key_variable)  # so that it is kept out of the log from the start
 
     def choose(self, name: str) -> ModelChoice:
+        return self._choose(name)
+
+    def _work_out(self, name: str) -> ModelChoice:
         choice, config = self._vendor.choose(self.name, name), self._config
         images = choice.images if config.images is None else config.images
         window = config.context_window or context_window(name)

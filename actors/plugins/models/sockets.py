@@ -18,15 +18,52 @@ import trio
 
 KEEPALIVE_S = 60
 """Outlasts most tool calls, and not a router's memory of us."""
+PIECE = 96 * 1024
 BeforeWait = Callable[[], Awaitable[None]]
 _LOST = (OSError, trio.BrokenResourceError, trio.ClosedResourceError)
 
 
 class Transport(httpx.AsyncHTTPTransport):
     def __init__(self, tls: ssl.SSLContext, proxy: httpcore.Proxy | None, before_wait: BeforeWait) -> None:
-        self._pool = httpcore.AsyncConnectionPool(
-            tls, proxy, keepalive_expiry=KEEPALIVE_S, network_backend=_Backend(before_wait)
-        )
+        self._pool = _PoolOfOne(tls, proxy, keepalive_expiry=KEEPALIVE_S, network_backend=_Backend(before_wait))
+
+
+class _PoolOfOne(httpcore.AsyncConnectionPool):
+    """A session asks one thing at a time, so there is no queue to keep."""
+
+    _only: httpcore.AsyncConnectionInterface | None = None
+
+    async def handle_async_request(self, request: httpcore.Request) -> httpcore.Response:
+        if self._only and (not self._only.is_available() or self._only.has_expired()):
+            await self.aclose()
+        self._only = self._only or self.create_connection(request.url.origin)
+        return await self._only.handle_async_request(request)
+
+    async def aclose(self) -> None:
+        if only := self._only:
+            self._only = None
+            with trio.CancelScope(shield=True):  # it closes a socket, and waits for no peer
+                await only.aclose()
+
+
+class Body(httpx.AsyncByteStream):
+    """Parts to be joined by commas, a piece at a time: a long history is never copied whole."""
+
+    def __init__(self, parts: list[bytes]) -> None:
+        self.size = sum(map(len, parts)) + len(parts) - 1
+        self._parts, self._at = parts, 0
+
+    def __aiter__(self) -> "Body":  # no generator, which a cancel would leave unfinished
+        self._at = 0
+        return self
+
+    async def __anext__(self) -> bytes:
+        parts, start, size = self._parts, self._at, 0
+        if start == len(parts):
+            raise StopAsyncIteration
+        while size < PIECE and self._at < len(parts):
+            size, self._at = size + len(parts[self._at]), self._at + 1
+        return b",".join([b""] * bool(start) + parts[start : self._at])
 
 
 class _Backend(httpcore.AsyncNetworkBackend):
@@ -69,7 +106,13 @@ class _Socket(trio.abc.Stream):
                 continue
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
+        rest = memoryview(data)
+        while rest:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            try:
+                rest = rest[os.write(self._stream.socket.fileno(), rest) :]
+            except BlockingIOError:
+                await trio.lowlevel.wait_writable(self._stream.socket)
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()
@@ -85,17 +128,22 @@ class _Connection(httpcore.AsyncNetworkStream):
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         if self._request:
-            parts, self._request = self._request, []
-            with contextlib.suppress(*_LOST):  # a server may answer and hang up before it has read it all
-                await self._top.send_all(b"".join(parts))
+            await self._flush()
         try:
             return bytes(await self._top.receive_some(max_bytes))
         except _LOST as error:
             raise httpcore.ReadError from error
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        """Kept until the answer is wanted, so that a request's head and body go together."""
+        """A little is kept until the answer is wanted, so that a request's head and body go together."""
         self._request.append(buffer)
+        if len(buffer) >= PIECE:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        parts, self._request = self._request, []
+        with contextlib.suppress(*_LOST):  # a server may answer and hang up before it has read it all
+            await self._top.send_all(b"".join(parts))
 
     async def aclose(self) -> None:
         await self._socket.aclose()

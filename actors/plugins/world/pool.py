@@ -80,7 +80,7 @@ class Relay:
 class Pool:
     def __init__(self, launcher: Launcher) -> None:
         self.launcher, self.remote = launcher, isinstance(launcher, Link)
-        self.turns = trio.CapacityLimiter(FILE_OPERATIONS)
+        self._turns = trio.CapacityLimiter(FILE_OPERATIONS)
         self.used = False
         """Since it was last closed."""
         self._idle: list[Worker] = []
@@ -90,6 +90,18 @@ class Pool:
     @property
     def idle_s(self) -> float:
         return 0 if self._busy else trio.current_time() - self._used_at
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """For a file operation. With room no other task goes first, so the worker is busy while they run."""
+        try:
+            self._turns.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turns.acquire()
+        try:
+            yield
+        finally:
+            self._turns.release()
 
     async def describe(self) -> Any:
         self._description = self._description or await self.perform({"op": "sandbox", "place": None, "args": {}})

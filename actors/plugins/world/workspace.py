@@ -131,12 +131,12 @@ class PooledWorkspace:
         return str(await self._pool.perform(self._request("admit")))
 
     async def _file(self, op: str, **args: object) -> Any:
-        async with self._pool.turns:
+        async with self._pool.turn():
             return await self._pool.perform(self._request(op, **args))
 
     async def _change(self, op: str, **args: object) -> Change:
         await self._pool.launcher.ready()  # which a cancel must not have to wait for
-        async with self._pool.turns:
+        async with self._pool.turn():
             with trio.move_on_after(WRITE_S, shield=True):
                 return structure(await self._pool.perform(self._request(op, **args)), Change)
         raise WorldError(f"The file system has not answered in {WRITE_S} s. The change may or may not be made.")

@@ -14,10 +14,9 @@ class Refusal(Exception):
 
 
 def within(path: str, roots: Iterable[str]) -> bool:
-    for root in roots:
-        if path.startswith(root) and (len(path) == len(root) or path[len(root)] == "/" or root == "/"):
-            return True
-    return False
+    return path.startswith(roots := tuple(roots)) and any(
+        path.startswith(root) and (len(path) == len(root) or path[len(root)] == "/" or root == "/") for root in roots
+    )
 
 
 class Access:

@@ -36,7 +36,7 @@ class Bounds:
 
     @cached_property
     def hidden(self) -> list[str]:
-        found = [path for path in self.machine.hidden if os.path.exists(path)]
+        found = [path for path in self.machine.hidden if os.access(path, os.F_OK, effective_ids=True)]
         return [path for path in found if not within(os.path.dirname(path), found)]
 
     def fixed(self) -> list[str]:
