@@ -29,7 +29,7 @@ from callboard.storage.writer import Pen, Write
 
 BACKLOG = 64
 """Writes that a stream may run ahead of the log."""
-CROWD = 200
+CROWD = 300
 """Writes of all sessions that wait for one commit. With more the core is not keeping up, and streams take turns."""
 _WITHIN_A_TURN = (*PROGRESS, AssistantMessage, ToolCall, ToolStart, ToolResult, StepStart, StepEnd, UserMessage)
 """The common events, none of which changes the row of a running session."""
@@ -104,15 +104,15 @@ class Journal:
         await self.pen.flushed()
 
     def _prepare(self, events: tuple[Event, ...]) -> tuple[list[Event], State, Write]:
-        state, sealed, rows = self.state, [], []
+        state, sealed, rows = self.folds.state, [], []
+        quiet, durable = self.summary.status == "running", False
         for given in events:
             event, row = self._log.seal(given)
             state = apply(state, event)
             sealed.append(event)
             rows.append(row)
-        quiet = self.summary.status == "running" and all(isinstance(event, _WITHIN_A_TURN) for event in events)
-        summary = None if quiet else self._summarise(state)
-        return sealed, state, Write(self.pen, rows, any(event.durable for event in sealed), summary)
+            quiet, durable = quiet and isinstance(event, _WITHIN_A_TURN), durable or event.durable
+        return sealed, state, Write(self.pen, rows, durable, None if quiet else self._summarise(state))
 
     def _accept(self, events: list[Event], state: State, write: Write) -> None:
         self.folds.advance(state, events)

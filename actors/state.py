@@ -51,6 +51,7 @@ from callboard.storage.work import ScheduleList
 
 OUTPUT_KEPT = 20_000
 """Characters of a running call's output that are kept for its result, from each end."""
+_PIECE = 1000
 
 
 if TYPE_CHECKING:
@@ -69,11 +70,18 @@ class IllegalEvent(Exception):
 
 @attrs.frozen(eq=False, repr=False)
 class Trail:
-    """The chunks so far, newest first, so that adding one does not copy the rest."""
+    """The text so far in pieces, newest first, so that a chunk copies little and leaves no object behind."""
 
-    chunk: Chunk
+    kind: str
+    text: str
     before: Any
     """A Trail, or None."""
+
+
+def _longer(trail: Trail | None, chunk: Chunk) -> Trail:
+    if trail and trail.kind == chunk.kind and len(trail.text) < _PIECE:
+        return Trail(chunk.kind, trail.text + chunk.text, trail.before)
+    return Trail(chunk.kind, chunk.text, trail)
 
 
 @attrs.frozen(slots=False)
@@ -104,8 +112,8 @@ class Step:
     def streamed(self, kind: str) -> str:
         texts, trail = [], self.trail
         while trail:
-            if trail.chunk.kind == kind:
-                texts.append(trail.chunk.text)
+            if trail.kind == kind:
+                texts.append(trail.text)
             trail = trail.before
         return "".join(reversed(texts))
 
@@ -304,7 +312,7 @@ def _step(step: Step, event: Event) -> Step:
         return evolve(step, calls=_calls(step.calls, event))
     match event:
         case Chunk():
-            return evolve(step, trail=Trail(event, step.trail))
+            return evolve(step, trail=_longer(step.trail, event))
         case UsageReport():
             return evolve(step, usage=event.usage)
         case UserMessage():

@@ -73,10 +73,15 @@ def _strict(*, explaining: bool) -> cattrs.Converter:
     return made
 
 
+@functools.lru_cache(512)
+def _builder(kind: type) -> _Hook:
+    return _strict(explaining=False).get_structure_hook(kind)
+
+
 def structure(data: object, kind: type[T]) -> T:
     """Build `kind` from plain data, or refuse with a message that names each bad field."""
     try:
-        return _strict(explaining=False).structure(data, kind)
+        return _builder(kind)(data, kind)  # type: ignore[arg-type, no-any-return]
     except Exception:
         return _structure_or_explain(data, kind)
 

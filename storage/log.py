@@ -144,11 +144,9 @@ class Log:
 
     def left_by(self, owner: Owner) -> list[str]:
         """The sessions whose work is this process's to go on with: any that a daemon left, or else its own."""
-        return [
-            it.session
-            for key, it in self.reader.summaries("owner = ?", owner)
-            if self._free(key) and (owner == "daemon" or self.owners.was_ours(key))
-        ]
+        rows = self.reader.all("SELECT id FROM sessions WHERE owner = ?", owner)
+        left = [key for (key,) in rows if self._free(key) and (owner == "daemon" or self.owners.was_ours(key))]
+        return [it.session for key in left for _, it in self.reader.summaries("id = ?", key)]
 
     def _free(self, key: int) -> bool:
         return self._pens[key].abandoned if key in self._pens else not self.owners.held(key)

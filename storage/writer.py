@@ -29,8 +29,8 @@ logger = logging.getLogger("callboard")
 
 T = TypeVar("T")
 
-GATHER_S = 0.002
-LONGEST_GATHER_S = 0.004
+GATHER_S, GATHER_EACH_S, LONGEST_GATHER_S = 0.002, 0.0003, 0.012
+"""How long a write that nobody waits for is kept for company: longer for each session in the last transaction."""
 RETRY_S = 0.25
 _PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
 _INSERT = "INSERT INTO events VALUES (? << 32 | ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
@@ -114,7 +114,7 @@ class Writer:
         self._arrived = Signal()
         self._gathering = trio.CancelScope()
         self._writing = self._hurried = self._syncing = False
-        self._sessions = 1
+        self._sessions = 0
         """How many were in the last transaction."""
         self.wal = Wal(db)
         db.set_busy_timeout(0)
@@ -132,7 +132,8 @@ class Writer:
         return len(self._waiting)
 
     def _gather(self) -> None:
-        self._gathering.deadline = trio.current_time() + min(GATHER_S * self._sessions, LONGEST_GATHER_S)
+        pause = min(GATHER_S + GATHER_EACH_S * self._sessions, LONGEST_GATHER_S)
+        self._gathering.deadline = trio.current_time() + pause
 
     def hurry(self) -> None:
         self._hurried = True
@@ -186,7 +187,7 @@ class Writer:
                 return [kept for pen in pens for kept in await self._write([w for w in batch if w.pen is pen])]
             batch[0].pen.broken = Refused("storage", f"The log would not take this: {error}")
             committed = {}
-        self._sessions = len(committed) or 1
+        self._sessions = len(committed)
         self.wal.committed()
         for pen, (key, entries) in committed.items():
             pen.key, pen.head = key, pen.head + len(entries)

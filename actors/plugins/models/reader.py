@@ -76,7 +76,7 @@ class Reader(abc.ABC):
         """All that came since this was last asked, as one chunk of each kind."""
         news: list[Chunk | UsageReport] = [Chunk(kind, "".join(pieces)) for kind, pieces in self._fresh.items()]
         self._fresh.clear()
-        if self._usage and self._usage != self._reported:
+        if self._usage is not self._reported and self._usage and self._usage != self._reported:
             self._reported = self._usage
             news.append(UsageReport(self._usage))
         return news
