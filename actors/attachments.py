@@ -16,7 +16,12 @@ def image_of(path: Path) -> Image:
             data = file.read(images.MAX_BYTES + 1)
     except OSError as error:
         raise Refused("invalid", f"Cannot read {path}: {error.strerror}.") from None
-    _check(str(path), kind := images.media_type(data), data)
+    return encoded(str(path), data)
+
+
+def encoded(name: str, data: bytes) -> Image:
+    """The bytes say what kind it is: files and servers mislabel images, and vendors refuse that."""
+    _check(name, kind := images.media_type(data), data)
     return structure({"media_type": kind, "data": base64.b64encode(data).decode()}, Image)
 
 

@@ -1,5 +1,6 @@
 """Tokens spent, by the agent loop as its events report, and by auxiliary calls as the ledger does."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 import apsw
@@ -10,10 +11,13 @@ from callboard.storage.reader import Reader
 from callboard.storage.rows import Entry
 from callboard.storage.work import ChildUsage
 
+_PAGE = 200
 _BUCKETS = list(attrs.fields_dict(Usage))
 _SUMS = ", ".join(f"total({it})" for it in _BUCKETS)
 _SPENT = f"""
-    WITH chosen AS NOT MATERIALIZED (SELECT id, session, created FROM sessions WHERE session {{which}})
+    WITH chosen AS NOT MATERIALIZED (
+        SELECT id, session, created FROM sessions WHERE session IS NOT NULL AND id > ?1 AND id <= ?2
+    )
     SELECT 'official', chosen.session, date(time, 'unixepoch', 'localtime') AS day, model, {_SUMS}, id
     FROM chosen JOIN spending ON spending.session = id WHERE model != '' GROUP BY id, day, model
     UNION ALL
@@ -52,11 +56,18 @@ def tally(db: apsw.Connection, key: int, entry: Entry) -> None:
         db.execute(_ADD, (key, int(entry.time // 900 * 900), entry.data))
 
 
-def spent(reader: Reader, session: str | None = None) -> list[Spent]:
-    if session is None:
-        rows = reader.all(_SPENT.format(which="IS NOT NULL"))
-    else:
-        rows = reader.all(_SPENT.format(which="IS NOT NULL AND id = ?"), reader.key(session))
+def spent(reader: Reader, session: str) -> list[Spent]:
+    return _between(reader, (key := reader.key(session)) - 1, key)
+
+
+def spent_by_all(reader: Reader) -> Iterator[list[Spent]]:
+    """A page of sessions at a time."""
+    for after in range(0, reader.value("SELECT max(id) FROM sessions") or 0, _PAGE):
+        yield _between(reader, after, after + _PAGE)
+
+
+def _between(reader: Reader, after: int, last: int) -> list[Spent]:
+    rows = reader.all(_SPENT, after, last)
     return [Spent(view, name, day, model, Usage(*map(int, sums))) for view, name, day, model, *sums, _ in rows]
 
 

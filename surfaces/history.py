@@ -112,16 +112,22 @@ async def explain(tree: Tree, session: str, step: str) -> Explanation:
     return Explanation(body, f"{where}{unanswered}\n{difference(sent)}")
 
 
-def usage(tree: Tree, by: str, session: str | None) -> Iterator[UsageLine]:
-    prices = {without_path(model): it for model, it in tree[Models].prices.items()}
-    groups = defaultdict(list)
-    for spent in spending.spent(tree[Log].reader, session):
-        row = attrs.evolve(spent, model=without_path(spent.model))
-        groups[getattr(row, by, "all")].append(row)
+async def usage(tree: Tree, by: str, session: str | None) -> list[UsageLine]:
+    prices, reader = {without_path(model): it for model, it in tree[Models].prices.items()}, tree[Log].reader
+    groups = defaultdict[str, dict[tuple[str, str], spending.Spent]](dict)
+    for page in spending.spent_by_all(reader) if session is None else [spending.spent(reader, session)]:
+        for spent in page:
+            row = attrs.evolve(spent, model=without_path(spent.model))
+            before = (group := groups[getattr(row, by, "all")]).get(kind := (row.view, row.model))
+            group[kind] = attrs.evolve(row, usage=before.usage + row.usage) if before else row
+        await trio.lowlevel.checkpoint()
+    lines = []
     for key, group in sorted(groups.items()):
-        for view, used in spending.views(group).items():
-            counted = [it for it in group if view in (it.view, "combined") and it.usage.total]
+        for view, used in spending.views(rows := list(group.values())).items():
+            counted = [it for it in rows if view in (it.view, "combined") and it.usage.total]
             priced = prices and all(it.model in prices for it in counted)
             cost = sum(prices[it.model].cost(it.usage) for it in counted) if priced else None
             given = used.total - used.output
-            yield UsageLine(by, key, view, used, used.cache_read / given if given else None, cost)
+            lines.append(UsageLine(by, key, view, used, used.cache_read / given if given else None, cost))
+        await trio.lowlevel.checkpoint()
+    return lines

@@ -20,9 +20,7 @@ async def _act(args: argparse.Namespace, prompt: str) -> None:
     async with connect() as client:
         session = (await client.call(Get(args.session))).summary.session
         if args.action == "delete":
-            names = [it.schedule for it in (await client.call(GetWork(session))).schedules]
-            begun = [it for it in names if args.schedule and it.startswith(args.schedule)]
-            await client.call(DeleteSchedule(session, begun[0] if len(begun) == 1 else args.schedule))
+            await client.call(DeleteSchedule(session, args.schedule))
             return
         if args.action == "create":
             found = [await client.call(CreateSchedule(session, prompt, args.after, args.at, args.cron, args.timezone))]

@@ -17,7 +17,7 @@ def main(args: argparse.Namespace) -> int:
 
 async def _show(tree: Tree, args: argparse.Namespace) -> None:
     for by in (*(args.by or ("session", "day", "model")), "total"):
-        lines = list(history.usage(tree, by, args.session))
+        lines = await history.usage(tree, by, args.session)
         if args.json:
             put_json(lines)
         elif lines:

@@ -59,7 +59,7 @@ class CreateSchedule(Request[Schedule]):
 @method("schedule/delete", "control", repeatable=False)
 @attrs.frozen(eq=False, repr=False)
 class DeleteSchedule(Request[Done]):
-    """Delete a schedule."""
+    """Delete a schedule, by its id or the start of it."""
 
     session: str
     schedule: str

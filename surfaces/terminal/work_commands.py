@@ -45,9 +45,8 @@ async def _schedule(chat: Conversation, rest: str) -> None:
                 chat.screen.show(indented(Group(*map(work.scheduled, schedules))))
             chat.screen.note(f"{'There are no schedules. ' * (not schedules)}To make or delete one:\n{_FORMS}")
         case ["delete", start]:
-            name = _only("schedule", start, [it.schedule for it in (await chat.fetch_work()).schedules])
-            await chat.client.call(DeleteSchedule(chat.existing(), name))
-            chat.screen.note(f"The schedule {name} is deleted.")
+            await chat.client.call(DeleteSchedule(chat.existing(), start))
+            chat.screen.note("The schedule is deleted.")
         case _:
             if not ((it := _CREATE.fullmatch(rest)) and it["prompt"]):
                 raise Refused("invalid", f"Give it in one of these forms:\n{_FORMS}")

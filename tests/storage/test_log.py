@@ -115,6 +115,26 @@ async def test_a_lock_held_elsewhere_does_not_hold_up_trio_and_nothing_is_seen_e
         assert [entry.seq for entry in await cursor.next()] == [2]
 
 
+async def test_the_log_commits_while_all_of_trio_s_threads_are_taken(tmp_path):
+    async with opened(tmp_path) as log:
+        pen, limiter = await start(log), trio.to_thread.current_default_thread_limiter()
+        limiter.total_tokens = 1
+        with trio.fail_after(10):
+            async with limiter:
+                await log.request(write(log, pen, INPUT))
+        assert log.reader.head(pen.key) == 2
+
+
+async def test_no_position_reaches_into_a_neighbouring_session(tmp_path):
+    async with opened(tmp_path) as log:
+        pens = [await start(log, name) for name in "abc"]
+        for pen in (pens[0], pens[2]):
+            await log.request(write(log, pen, INPUT))
+        found = log.reader.page_before(pens[1].key, -(1 << 33), 1 << 40, 10, brief=False)
+        assert [entry.event() for entry in found] == [SETTINGS]
+        assert log.reader.head(pens[1].key) == 1 and not log.reader.waiting(pens[1].key, 1 << 40)
+
+
 async def test_listing_reads_no_event(tmp_path):
     async with opened(tmp_path) as log:
         for number in range(5):

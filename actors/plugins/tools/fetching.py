@@ -2,6 +2,7 @@
 
 import functools
 import ipaddress
+import os
 import socket
 import ssl
 import sys
@@ -18,6 +19,7 @@ from callboard.actors.plugins.models.endpoint import proxy_for
 from callboard.actors.plugins.models.failures import cause
 from callboard.actors.plugins.policies.rules import plain_host
 from callboard.actors.plugins.tools.web import Config, Fetch, Kept, Page
+from callboard.actors.plugins.world.core.variables import without_secrets
 from callboard.actors.seams.tools import PRE_EXECUTE, Allow, Ask, Call, Deny, Verdict
 from callboard.supervisor.hooks import Hooks
 from callboard.supervisor.refusal import Refused
@@ -111,6 +113,7 @@ class Fetching:
         done = await trio.run_process(
             [sys.executable, "-P", Path(__file__).with_name("webpage.py")],
             stdin=orjson.dumps(about) + b"\n" + body,
+            env=without_secrets(os.environ, ()),  # it parses a stranger's page
             capture_stdout=True,
             capture_stderr=True,
             check=False,

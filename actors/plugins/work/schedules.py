@@ -104,10 +104,13 @@ class Scheduler:
         self._added.notify()
         return made
 
-    async def remove(self, agent: Agent, schedule: str) -> None:
-        if not any(it.schedule == schedule for it in _of(agent)):
-            raise Refused("not_found", f"This session has no schedule {schedule!r}.")
-        await agent.record(ScheduleList(tuple(it for it in _of(agent) if it.schedule != schedule)))
+    async def remove(self, agent: Agent, start: str) -> None:
+        found = [it for it in _of(agent) if start and it.schedule.startswith(start)]
+        if not found:
+            raise Refused("not_found", f"This session has no schedule {start!r}.")
+        if len(found) > 1:
+            raise Refused("invalid", f"More than one schedule begins with {start!r}.")
+        await agent.record(ScheduleList(tuple(it for it in _of(agent) if it is not found[0])))
 
     async def keep_time(self, cell: Cell) -> None:
         while True:

@@ -53,7 +53,7 @@ async def list_commands(it: p.ListCommands, peer: Peer) -> p.CommandList:
 
 @answers
 async def usage(it: p.GetUsage, peer: Peer) -> p.UsageLines:
-    return p.UsageLines(tuple(history.usage(peer.tree, it.by, peer.grant.within(it.session))))
+    return p.UsageLines(tuple(await history.usage(peer.tree, it.by, peer.grant.within(it.session))))
 
 
 def _tokens(peer: Peer) -> Tokens:

@@ -7,6 +7,7 @@ import trio
 
 from callboard.actors.plugins.models import link
 from callboard.actors.plugins.models.endpoint import proxy_for
+from callboard.actors.plugins.models.sockets import PIECE
 from support.model_conversation import open_conversation
 from support.model_readings import Reading
 from support.model_server import Say
@@ -76,7 +77,8 @@ async def test_a_cut_fails_only_a_reply_that_had_not_finished(server, tmp_path, 
     assert (cut.text, cut.code, whole.text, whole.code) == ("half", "NETWORK", "whole", None)
 
 
-async def test_a_connection_closed_as_it_is_reused_is_no_failure(server, tmp_path):
+@pytest.mark.parametrize("size", [1, PIECE])
+async def test_a_connection_closed_as_it_is_reused_is_no_failure(server, tmp_path, size):
     def reply(seen):
         if seen.connection == 1 and len(seen.user_texts) == 2:
             raise ConnectionResetError
@@ -84,9 +86,10 @@ async def test_a_connection_closed_as_it_is_reused_is_no_failure(server, tmp_pat
 
     server.script = reply
     async with open_conversation(server, tmp_path) as talk:
-        assert [(await talk.ask(text)).text for text in ("one", "two")] == ["ok", "ok"]
+        assert [(await talk.ask(text * size)).text for text in ("one", "two")] == ["ok", "ok"]
         server.drop_connections()
         assert (await talk.ask("three")).text == "ok"
+    assert server.requests[-1].user_texts == ["one" * size, "two" * size, "three"]
 
 
 async def test_a_refused_connection_names_the_address(server, tmp_path):

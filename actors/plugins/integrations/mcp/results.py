@@ -7,7 +7,6 @@ import zlib
 from mcp import types
 
 from callboard.actors import attachments, images
-from callboard.storage.codec import structure
 from callboard.storage.events import Image, Result
 from callboard.supervisor.refusal import Refused
 
@@ -41,13 +40,11 @@ def _text(block: types.ContentBlock, shown: list[Image]) -> str:
 
 
 def _show(encoded: str, shown: list[Image]) -> str:
-    """The bytes say what kind it is: servers mislabel images, and vendors refuse that."""
     data = _decode(encoded)
     try:
-        if (kind := images.media_type(data)) is None:
-            raise Refused("invalid", "It is not a PNG, JPEG, GIF or WebP image.")
-        data = _without_damaged_extras(data) if kind == "image/png" else data
-        image = structure({"media_type": kind, "data": base64.b64encode(data).decode()}, Image)
+        image = attachments.encoded(
+            "It", _without_damaged_extras(data) if images.media_type(data) == "image/png" else data
+        )
         attachments.check((*shown, image))
     except Refused as refusal:
         return f"[An image is left out. {refusal}]"
