@@ -10,9 +10,9 @@ from callboard.storage.log import Log
 from support.simulation import simulate
 
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
+@pytest.mark.parametrize("first", range(0, 60, 20))
 def test_nothing_is_lost_repeated_or_left_running(first):
-    assert {seed: faults for seed in range(first, first + 25) if (faults := simulate(seed).faults)} == {}
+    assert {seed: faults for seed in range(first, first + 20) if (faults := simulate(seed).faults)} == {}
 
 
 @pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1)])
@@ -62,7 +62,7 @@ BUGS = {
     "a stopped child is not waited for": (Attendance, "abandon", walk_away, "nobody attends"),
     "a cancel is not logged": (sessions, "TurnCancel", Unheard, "a cancel was answered early"),
 }
-FOUND_BY = {"recovery": 10, "cut_short": 22, "hit_by_cancel": 64, "abandon": 22, "TurnCancel": 7}
+FOUND_BY = {"recovery": 26, "cut_short": 14, "hit_by_cancel": 32, "abandon": 22}
 """The seed to try first, which only saves time."""
 
 

@@ -45,13 +45,15 @@ def check_cancel(sim, session, turn):
 def check_session(sim, session):
     events = sim.stored(session, inherited=False)
     ends = {it["job"]: it for it in of(events, "job/end")}
-    sim.expect(sorted(it["job"] for it in of(events, "job/start")) == sorted(ends), "jobs and their ends do not pair")
+    if sorted(it["job"] for it in of(events, "job/start")) != sorted(ends):
+        sim.faults.append("jobs and their ends do not pair")
+        return
     withdrawn = Counter(it for event in of(events, "inbox/remove") for it in event["inputs"])
     kept = Counter(it["input"] for it in of(events, "inbox/add"))
     kept.subtract(withdrawn)
     heard = Counter(it["input"] for it in of(events, "user/message"))
     results, parked = {it["call"]: it for it in of(events, "tool/result")}, "PARKED" in json.dumps(events)
-    for job in (it for it in of(events, "job/start") if it["kind"] == "subagent" and it["job"] in ends):
+    for job in (it for it in of(events, "job/start") if it["kind"] == "subagent"):
         end, news = ends[job["job"]], f"{job['job']}-end"
         sim.expect(end["status"] != "error" or "did not finish" in end["text"] or "began" in end["text"], end["text"])
         sim.expect(heard[news] <= 1 and (parked or kept[news] == (not job["call"])), "an answer did not come once")
