@@ -94,7 +94,7 @@ class Headless:
                 await _write(sys.stderr, self._progress.line(f"session {session}", "2"))
         task.following = task.following or Following("", reason="cancelled")
         with contextlib.closing(self._log.follow(session, task.seen)) as cursor:
-            while not task.following.reason or (task.lingers and (cursor.behind or self._at_work(session))):
+            while not task.following.reason or (task.lingers and self._has_more(session, task.seen)):
                 for asked in self._log.approvals(session) if not (cursor.behind or task.cancelled) else ():
                     await self._ask(session, asked)
                 shown = []
@@ -113,6 +113,10 @@ class Headless:
 
     def _at_work(self, session: str) -> bool:
         return self._log.summary(session).status != "idle"
+
+    def _has_more(self, session: str, seen: int) -> bool:
+        """Both are asked of the file, which has a commit a moment before any cursor hears of it."""
+        return self._at_work(session) or seen < self._log.reader.head(self._log.reader.key(session))
 
     async def _begin(self, task: Task, session: str) -> str | None:
         """If it is a command that has no more to do, return what it says."""

@@ -1,7 +1,14 @@
+import gc
+
 import pytest
 
 from support.daemon import Home
 from support.model_server import ModelServer
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all that the suite has imported
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
