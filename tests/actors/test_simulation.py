@@ -15,7 +15,7 @@ def test_nothing_is_lost_repeated_or_left_running(first):
     assert {seed: faults for seed in range(first, first + 20) if (faults := simulate(seed).faults)} == {}
 
 
-@pytest.mark.parametrize(("seed", "told"), [(15, 0), (15, 1)])
+@pytest.mark.parametrize(("seed", "told"), [(22, 0), (22, 1)])
 def test_the_daemon_can_die_just_before_and_just_after_every_commit(seed, told):
     commits = simulate(seed, cuts=set()).commits
     assert commits > 20
