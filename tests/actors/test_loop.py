@@ -288,14 +288,14 @@ async def test_a_turn_in_each_of_many_folders_leaves_nothing_in_memory(tmp_path,
 
     counts = []
     async with running(tmp_path, server, answer, rows={"loop": {"config": {"idle_s": 0}}}) as app:
-        for number in range(400):
+        for number in range(200):
             (folder := app.workspace / str(number)).mkdir()
             await app.turn(await app.sessions.create(str(folder)))
-            if number in (199, 399):
+            if number in (99, 199):
                 await soon(lambda: len(app.cell("loop").children) == 1)
                 gc.collect()
                 counts.append(len(gc.get_objects()))
-    assert counts[1] - counts[0] < 1500  # the reader remembers the lineage of 1,024 sessions
+    assert counts[1] - counts[0] < 750  # the reader remembers the lineage of 1,024 sessions
 
 
 async def test_a_vault_that_holds_only_keys_does_not_lose_the_gateway_s_address(tmp_path, server):

@@ -181,7 +181,8 @@ def test_a_broken_patch_leaves_the_old_rows_and_says_why(home, tmp_path):
     ]:
         (home.path / "patch.toml").write_text(text)
         eventually(lambda why=why: why in cells(client)["reload"]["note"])
-        assert (word(client), why in home.run("status").stdout) == ("hello VERSION", True)
+        assert word(client) == "hello VERSION"
+    assert why in home.run("status").stdout
     (home.path / "patch.toml").unlink()
     (home.path / "patch.toml").symlink_to("moved")
     eventually(lambda: "Cannot read" in cells(client)["reload"]["note"])

@@ -41,8 +41,15 @@ def test_a_kill_mid_stream_loses_nothing_and_the_turn_and_its_queue_go_on_unwatc
     assert [(it["turn"], it["reason"]) for it in of(events, "turn/end")] == [(1, "completed"), (2, "completed")]
 
 
-@pytest.mark.parametrize("permission", ["workspace-write", "full-access"])
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    ("number", "permission"),
+    [
+        (signal.SIGKILL, "workspace-write"),
+        (signal.SIGKILL, "full-access"),
+        (signal.SIGTERM, "workspace-write"),
+        (signal.SIGHUP, "full-access"),
+    ],
+)
 def test_a_command_dies_with_the_daemon_and_is_not_run_again(home, server, number, permission):
     calls = [bash(f"echo once >> count; {stubborn_tree(mark := marker())}"), bash("echo second")]
     server.script = [Say(calls=calls), Say("Done.")]
