@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
+import trio
 
 from callboard.storage.log import Log
 from callboard.storage.rows import Entry
@@ -62,6 +63,7 @@ class Metrics:
         for name, text, level in (
             ("sessions_loaded", "Sessions in memory.", len(sessions)),
             ("mailbox_messages", "Messages that wait for sessions.", sum(it.mailbox or 0 for it in sessions)),
+            ("tasks", "Living trio tasks.", trio.lowlevel.current_statistics().tasks_living),
             ("connections", "Open connections.", self.connections),
             ("unhealthy_cells", "Cells that report a problem.", sum(bool(it.note) for it in found)),
             ("log_blocked", "1 while the log cannot be written.", int(bool(self._log.writer.trouble))),

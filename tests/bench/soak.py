@@ -7,10 +7,13 @@ import asyncio
 import itertools
 import os
 import random
+import re
 import statistics
 import sys
 import time
 from collections import Counter
+
+import httpx
 
 sys.path[0] = os.path.dirname(sys.path[0])
 
@@ -23,7 +26,7 @@ USERS = 6
 KINDS = {"text": 8, "read": 4, "write": 2, "bash": 3, "subagent": 1}
 # Not `loop` or `log`: restarting them would throw away whatever they had leaked.
 RELOADS = ("[rows.tool-bash.config]\ntimeout_s = {}", "[rows.retry.config]\npatience_s = {}")
-SLACK = {"MB": 2, "descriptors": 8, "threads": 2, "processes": 4, "cells": 15, "WAL MB": 4}
+SLACK = {"MB": 2, "descriptors": 8, "threads": 2, "processes": 4, "tasks": 15, "WAL MB": 4}
 """By how much the last third's mean may pass the middle third's."""
 done = Counter()
 
@@ -92,14 +95,20 @@ async def keeper(home, leavings, period):
             done["deletions"] += 1
 
 
-async def gauges(home, client):
+def tasks_of(notice):
+    url, key = httpx.URL(notice["url"]), {"authorization": f"Bearer {notice['token']}"}
+    text = httpx.get(url.copy_with(scheme="http", path="/metrics"), headers=key, trust_env=False).text
+    return float(re.search(r"^callboard_tasks (.*)", text, re.M)[1])
+
+
+async def gauges(home):
     pid = home.daemon.pid
     return (
         megabytes(pid),
         len(os.listdir(f"/proc/{pid}/fd")),
         status(pid, "Threads"),
         len(descendants(pid)),
-        len((await client.call("daemon/status"))["cells"]),
+        await asyncio.to_thread(tasks_of, home.notice()),
         (home.path / "log.sqlite-wal").stat().st_size / 1e6,
     )
 
@@ -121,7 +130,7 @@ async def main(minutes):
             samples, cpu = [], cpu_seconds(home.daemon.pid)
             for _ in range(10):
                 await asyncio.sleep(period / 10)
-                samples.append(await gauges(home, client))
+                samples.append(await gauges(home))
             lines.append(means(samples))
             share = (cpu_seconds(home.daemon.pid) - cpu) / period
             row(f"{time.monotonic() - began:.0f} s", *lines[-1], 100 * share)
