@@ -86,15 +86,18 @@ class Wording:
 
 def brief(hooks: Hooks, log: Log, wording: Wording, compose: Callable[[Agent], Awaitable[str]]) -> None:
     """Tell each session what `compose` gives: at the start of a turn if it is news, and after a compaction took it."""
-    generations: WeakKeyDictionary[Agent, int] = WeakKeyDictionary()
+    looked: WeakKeyDictionary[Agent, tuple[int, int, str]] = WeakKeyDictionary()
+    """The generation of each transcript, how many of its messages were looked at, and the last of ours among them."""
 
     async def news(agent: Agent, new_turn: bool) -> tuple[UserMessage, ...]:
-        transcript = agent.transcript
-        if not new_turn and transcript.generation == generations.get(agent, 0):
+        transcript, (generation, count, held) = agent.transcript, looked.get(agent, (0, 0, ""))
+        if transcript.generation != generation:
+            count, held = 0, ""
+        elif not new_turn:
             return ()
-        generations[agent] = transcript.generation
-        ours = (it for it in reversed(transcript.messages) if isinstance(it, UserMessage))
-        held = next((it.text for it in ours if it.origin == wording.origin), "")
+        for it in transcript.messages[count:]:
+            held = it.text if isinstance(it, UserMessage) and it.origin == wording.origin else held
+        looked[agent] = transcript.generation, len(transcript.messages), held
         if held and not new_turn:
             return ()
         try:

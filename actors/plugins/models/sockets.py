@@ -5,7 +5,9 @@ also say when they are about to wait: the moment to pass on all that the last re
 deadline that the caller keeps.
 """
 
+import bisect
 import contextlib
+import itertools
 import os
 import select
 import ssl
@@ -50,20 +52,18 @@ class Body(httpx.AsyncByteStream):
     """Parts to be joined by commas, a piece at a time: a long history is never copied whole."""
 
     def __init__(self, parts: list[bytes]) -> None:
-        self.size = sum(map(len, parts)) + len(parts) - 1
-        self._parts, self._at = parts, 0
+        self._parts, self._ends, self._at = parts, [0, *itertools.accumulate(map(len, parts))], 0
+        self.size = self._ends[-1] + len(parts) - 1
 
     def __aiter__(self) -> "Body":  # no generator, which a cancel would leave unfinished
         self._at = 0
         return self
 
     async def __anext__(self) -> bytes:
-        parts, start, size = self._parts, self._at, 0
-        if start == len(parts):
+        if (start := self._at) >= len(self._parts):
             raise StopAsyncIteration
-        while size < PIECE and self._at < len(parts):
-            size, self._at = size + len(parts[self._at]), self._at + 1
-        return b",".join([b""] * bool(start) + parts[start : self._at])
+        self._at = bisect.bisect_left(self._ends, self._ends[start] + PIECE)
+        return b",".join([b""] * bool(start) + self._parts[start : self._at])
 
 
 class _Backend(httpcore.AsyncNetworkBackend):
