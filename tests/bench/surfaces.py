@@ -1,127 +1,157 @@
-"""The same turns through each surface and in each dialect, at a usual size and at ten times that:
+"""Each kind of work through each surface that offers it, at a usual size and at ten times that, as a Markdown table:
 
-python tests/bench/surfaces.py [SURFACE…]
+python tests/bench/surfaces.py [--surface NAME…] [--dialect NAME…] [--work NAME…] [--seed N] [--seconds S]
 
-A figure is the milliseconds from the model's first request until the caller has the answer, less the time in which
-the model server checks requests. It is the median of three turns, each in a new session.
+A figure is the milliseconds from the caller's act until it has the outcome, less the time in which the model server
+checks requests. Those of `run` include its start and exit. It is the median of up to five tries, each in a new
+session: as many as begin within `--seconds`.
+
+By default, work whose cost lies in requests and streams is timed in every dialect, and the rest in Anthropic's alone.
+`--dialect` times all the chosen work in those that it names.
 """
 
+import argparse
 import contextlib
-import itertools
+import functools
+import http.server
 import json
 import os
 import random
 import statistics
-import subprocess
 import sys
+import threading
 import time
 from collections import deque
 
 sys.path[0] = os.path.dirname(sys.path[0])
 
-from callboard.client import connect_blocking
+from bench.surface_drivers import SURFACES
+from bench.surface_work import BY_DIALECT, OUTSIDE_TURNS, WORK, commands, reads
+
 from support.daemon import of, temporary_home
 from support.model_server import PROVIDERS, Say
 
-chance, numbers = random.Random(1), itertools.count()
-WORDS = ["the ", "naïve ", "parser ", "`x[i]` ", "日本語 ", "returns\n", '"quoted" ', "42 ", "- item\n\n"]
+WORDS = 'the |naïve |parser |`x[i]` |日本語 |returns\n|"quoted" |42 |- item\n\n|שלום |🙂 '.split("|")  # noqa: SIM905
+TINY = """from mcp.server.mcpserver import MCPServer
+tiny = MCPServer("tiny", log_level="CRITICAL")
+@tiny.tool()
+def upper(text: str) -> str:
+    return text.upper()
+tiny.run()"""
 
 
-def words(count):
-    return chance.choices(WORDS, k=count)
+class Pages(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
 
 
-def steps(count, call):
-    return [Say(calls=[call(next(numbers))]) for _ in range(count)]
+class Bench:
+    """A home with a daemon, one surface on it, and seeded inputs."""
+
+    def __init__(self, stack, surface, dialect, with_mcp):
+        self.home, self.server = home, server = stack.enter_context(temporary_home())
+        self.chance, self.checking, self.decide = random.Random(), [], server._decide
+        server._decide, server.requests, server.asides = self.timed_decide, deque(maxlen=1), deque(maxlen=1)
+        pages = functools.partial(Pages, directory=home.workspace)
+        site = stack.enter_context(http.server.HTTPServer(("127.0.0.1", 0), pages))
+        threading.Thread(target=site.serve_forever, args=[0.1], daemon=True).start()
+        stack.callback(site.shutdown)
+        self.site = f"127.0.0.1:{site.server_port}"
+        home.env |= server.env(dialect) | {"CALLBOARD_CONTEXT_WINDOW": "9000000"}
+        home.patch(f"[rows.repeats]\ndisabled = true\n[rows.model-{dialect}.config]\nimages = true")
+        home.patch(f'[rows.permissions.config]\nask = ["bash(printf *)"]\nallow = ["web_fetch({self.site})"]')
+        if with_mcp:
+            tiny = {"command": sys.executable, "args": ["-c", TINY]}
+            (home.path / "mcp.json").write_text(json.dumps({"mcpServers": {"tiny": tiny}}))
+        self.client = home.serve()
+        self.surface = SURFACES[surface](home, stack)
+        reads(self, 1), commands(self, 1)  # these start the worker processes
+
+    def timed_decide(self, seen):
+        began, say = time.thread_time(), self.decide(seen)
+        self.checking.append(time.thread_time() - began)
+        return say
+
+    @property
+    def seen(self):
+        return self.server.requests[-1]
+
+    def name(self):
+        return f"x{self.chance.getrandbits(48):x}"
+
+    def words(self, count):
+        """One in a thousand is a line of 3,000 characters."""
+        return self.chance.choices([*WORDS, "long·line," * 300], [91] * len(WORDS) + [1], k=count)
+
+    def text(self, count):
+        return f"Of {''.join(self.words(count))}."
+
+    def file(self, text, ending=""):
+        (path := self.home.workspace / (self.name() + ending)).write_text(text)
+        return path
+
+    def logged(self, kind):
+        return of(self.client.read(self.surface.session), kind)
+
+    def play(self, replies):
+        def reply(seen):
+            child = next((it.partition(":")[0] for it in seen.user_texts if it.startswith("Child ")), None)
+            return Say(f"Did {child}.") if child else replies.pop(0)
+
+        self.server.script = reply
+
+    def time(self, act, *args):
+        self.checking.clear()
+        began, outcome = time.perf_counter(), act(*args)
+        return 1000 * (time.perf_counter() - began - sum(self.checking)), outcome
+
+    def turn(self, replies=(), results=(), prompt="Go.", answer=(), session=None):
+        """Every call must succeed, the model must be given each of `results`, and the caller the whole answer."""
+        self.play(script := [*replies, Say(chunks=[*answer, mark := self.name()])])
+        self.surface.enter(session)
+        took, heard = self.time(self.surface.turn, prompt, mark)
+        assert mark in heard and heard.count("naïve") == answer.count("naïve ") and not script, heard[-300:]
+        given, ends = "\n".join(self.seen.results), [] if session else self.logged("tool/result")
+        assert [it["status"] for it in ends] == ["ok"] * sum(len(it.calls) for it in replies), given[-500:]
+        assert all(it in given for it in results), given[-500:]
+        return took
+
+    def figure(self, work, amount, seed, seconds):
+        self.chance.seed(f"{seed} {work} {amount}")
+        tries, until = [], time.monotonic() + seconds
+        while not tries or (len(tries) < 5 and time.monotonic() < until):
+            tries.append(WORK[work][2](self, amount))
+        return f"{statistics.median(tries):,.0f}"
 
 
-def write(content):
-    return lambda number: ("write", {"file_path": f"new{number}", "content": content})
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--surface", nargs="+", choices=SURFACES, default=list(SURFACES))
+    parser.add_argument("--dialect", nargs="+", choices=PROVIDERS)
+    parser.add_argument("--work", nargs="+", choices=WORK, default=list(WORK))
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=0.4)
+    args, cells = parser.parse_args(), {}
+    rows = [
+        (work, it) for work in args.work for it in args.dialect or (PROVIDERS if work in BY_DIALECT else ["anthropic"])
+    ]
+    homes = {}
+    for work, dialect in rows:
+        for surface in (it for it in args.surface if work not in OUTSIDE_TURNS or hasattr(SURFACES[it], work)):
+            # MCP has a home of its own, or every `run` would start its server.
+            homes.setdefault((surface, dialect, work == "mcp"), []).append(work)
+    for (surface, dialect, with_mcp), works in homes.items():
+        with contextlib.ExitStack() as stack:
+            bench = Bench(stack, surface, dialect, with_mcp)
+            for work in works:
+                cell = " / ".join(bench.figure(work, WORK[work][0] * it, args.seed, args.seconds) for it in (1, 10))
+                cells[work, dialect, surface] = cell
+                print(surface, dialect, work, cell, file=sys.stderr)
+    print("| Work | Usual size | Dialect |", " | ".join(args.surface), "|\n" + "|---" * (3 + len(args.surface)) + "|")
+    for work, dialect in rows:
+        figures = (cells.get((work, dialect, it), "") for it in args.surface)
+        print(f"| {work} | {WORK[work][0]:,} {WORK[work][1]} | {dialect} |", " | ".join(figures), "|")
 
 
-WORK = {
-    "2,000 tokens": lambda size: [Say(chunks=words(2000 * size), calls=[("glob", {"pattern": "small"})])],
-    "20 reads": lambda size: steps(20 * size, lambda _: ("read", {"file_path": "small"})),
-    "10 commands": lambda size: steps(10 * size, lambda number: ("bash", {"command": f"echo {number}"})),
-    "a 30 kB write": lambda size: steps(1, write("".join(words(4000 * size)))),
-    "100,000 lines": lambda size: steps(1, lambda _: ("bash", {"command": f"seq {100_000 * size}"})),
-}
-
-
-@contextlib.contextmanager
-def websocket(home):
-    def turn():
-        client.turn(session := client.create(home.workspace))
-        return of(client.events.pop(session), "assistant/message")[-1]["text"]
-
-    client = home.serve()
-    yield turn
-
-
-@contextlib.contextmanager
-def python(home):
-    home.serve().close()
-    with connect_blocking(home=home.path) as client:
-        yield lambda: client.ask(client.create(str(home.workspace)), "Go.").text
-
-
-@contextlib.contextmanager
-def run(home):
-    yield lambda: home.run("run", "Go.").stdout
-
-
-@contextlib.contextmanager
-def acp(home):
-    def call(method, **params):
-        request = {"jsonrpc": "2.0", "id": (ident := next(numbers)), "method": method, "params": params}
-        agent.stdin.write(json.dumps(request).encode() + b"\n")
-        heard = []
-        while (message := json.loads(next(lines))).get("id") != ident:
-            if (update := message["params"]["update"])["sessionUpdate"] == "agent_message_chunk":
-                heard.append(update["content"]["text"])
-        return message["result"], "".join(heard)
-
-    def turn():
-        session = call("session/new", cwd=str(home.workspace), mcpServers=[])[0]["sessionId"]
-        return call("session/prompt", sessionId=session, prompt=[{"type": "text", "text": "Go."}])[1]
-
-    agent = home.spawn("acp", stdin=subprocess.PIPE, bufsize=0, stderr=None)
-    with open(agent.stdout.fileno(), "rb", closefd=False) as lines:
-        call("initialize", protocolVersion=1)
-        yield turn
-
-
-def measure(surface, provider):
-    with temporary_home() as (home, server):
-        checks, decide, found = [], server._decide, []
-
-        def timed(seen):
-            began, say = time.perf_counter(), decide(seen)
-            if seen.tools:
-                checks.append((began, time.perf_counter() - began))
-            return say
-
-        def once(replies):
-            server.script = [*replies, Say("All done.")]
-            checks.clear()
-            answer, ended = turn(), time.perf_counter()
-            assert answer.strip().endswith("All done.") and not server.script, answer[-200:]
-            assert not any("failed" in it or "denied" in it for it in server.requests[-1].results)
-            return 1000 * (ended - checks[0][0] - sum(took for _, took in checks))
-
-        server._decide, server.requests = timed, deque(maxlen=1)
-        home.env |= server.env(provider) | {"CALLBOARD_CONTEXT_WINDOW": "9000000"}
-        home.patch("[rows.repeats]\ndisabled = true")
-        (home.workspace / "small").write_text("".join(words(200)))
-        with surface(home) as turn:
-            for work in WORK.values():
-                times = (statistics.median(once(work(size)) for _ in range(3)) for size in (1, 10))
-                found.append(" / ".join(f"{it:.0f}" for it in times))
-    print(f"{surface.__name__ + ', ' + provider:28}", *(f"{it:>16}" for it in found), flush=True)
-
-
-print(" " * 28, *(f"{it:>16}" for it in WORK))
-for surface in (websocket, python, acp, run):
-    if surface.__name__ in sys.argv[1:] or not sys.argv[1:]:
-        for provider in PROVIDERS if surface is websocket else ["anthropic"]:
-            measure(surface, provider)
+if __name__ == "__main__":
+    main()
