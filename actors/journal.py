@@ -29,8 +29,6 @@ from callboard.storage.writer import Pen, Write
 
 BACKLOG = 64
 """Writes that a stream may run ahead of the log."""
-CROWD = 300
-"""Writes of all sessions that wait for one commit. With more the core is not keeping up, and streams take turns."""
 _WITHIN_A_TURN = (*PROGRESS, AssistantMessage, ToolCall, ToolStart, ToolResult, StepStart, StepEnd, UserMessage)
 """The common events, none of which changes the row of a running session."""
 
@@ -97,7 +95,7 @@ class Journal:
         self.append(event)
         if self.pen.sent - self.pen.done > BACKLOG:
             await self.pen.flushed()
-        elif self._log.streams.closed or self._log.writer.backlog > CROWD:
+        elif self._log.streams.closed or self._log.writer.late:
             await self._log.streams.wait()
 
     async def flushed(self) -> None:
@@ -128,7 +126,7 @@ class Journal:
         owners = {it.owner for it in (*waking, *state.jobs, state.turn) if it}
         status: Activity = "running" if state.turn or waking or state.errands else "idle"
         fields: dict[str, Any] = {
-            "title": state.title.title if state.title else self.summary.title or first_words(waking),
+            "title": state.title.title if state.title else self.summary.title or first_words(waking) or _errand(state),
             "titled": self.summary.titled or state.title is not None,
             "archived": state.archived,
             "status": "waiting" if state.relayed or any(it.waiting for it in state.calls) else status,
@@ -144,6 +142,10 @@ class Journal:
 
 def first_words(inputs: Sequence[Input]) -> str:
     return " ".join(inputs[0].text[:400].split())[:80] if inputs else ""
+
+
+def _errand(state: State) -> str:
+    return " ".join(state.errands[0].title.split())[:80] if state.errands else ""
 
 
 @contextlib.asynccontextmanager

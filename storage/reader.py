@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import apsw
 
+from callboard.storage import ids
 from callboard.storage.codec import clean
 from callboard.storage.events import PROGRESS, ApprovalAnswered, Event, Forked, Imported, TurnEnd, TurnStart
 from callboard.storage.rows import (
@@ -65,12 +66,7 @@ class Reader:
     def complete(self, start: str) -> str:
         """The id of the one session that begins so."""
         query = "SELECT session FROM sessions WHERE session >= ?1 AND session < ?1 || char(127) ORDER BY 1 LIMIT 6"
-        found: list[str] = [it for (it,) in self.all(query, clean(start))] if start else []
-        if not found:
-            raise Refused("not_found", f"There is no session {start!r}.")
-        if len(found) > 1 and found[0] != start:
-            raise Refused("invalid", f"More than one session begins with {start!r}: {', '.join(found)}.")
-        return found[0]
+        return ids.complete("session", start, (it for (it,) in self.all(query, clean(start))))
 
     def summaries(self, where: str, *values: Any) -> list[tuple[int, Summary]]:
         query = f"SELECT id, {_SUMMARY} FROM sessions WHERE session IS NOT NULL AND {where}"

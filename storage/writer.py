@@ -10,6 +10,7 @@ happened already, so it is kept and written when there is room, and whoever depe
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 GATHER_S, GATHER_EACH_S, LONGEST_GATHER_S = 0.002, 0.0003, 0.012
 """How long a write that nobody waits for is kept for company: longer for each session in the last transaction."""
+LATE_S = 0.02
 RETRY_S = 0.25
 _PASSING = (apsw.FullError, apsw.IOError, apsw.BusyError, apsw.CantOpenError, apsw.NoMemError)
 _INSERT = "INSERT INTO events VALUES (? << 32 | ?, CAST(? AS TEXT), ?, ?, CAST(? AS TEXT))"
@@ -112,7 +114,7 @@ class Writer:
         self._db, self._publish = db, publish
         self._waiting: list[Write] = []
         self._arrived = Signal()
-        self._gathering = trio.CancelScope()
+        self._gathering, self._due = trio.CancelScope(), math.inf
         self._writing = self._hurried = self._syncing = False
         self._sessions = 0
         """How many were in the last transaction."""
@@ -122,18 +124,19 @@ class Writer:
     def send(self, write: Write) -> None:
         write.pen.sent += 1
         self._waiting.append(write)
+        if len(self._waiting) == 1:
+            self._gather()
         if write.durable:
             self.hurry()
-        elif len(self._waiting) == 1:
-            self._gather()
 
     @property
-    def backlog(self) -> int:
-        return len(self._waiting)
+    def late(self) -> bool:
+        """Whether writes are overdue only because the writer has not had its turn: the core is not keeping up."""
+        return not self._writing and trio.current_time() > self._due + LATE_S
 
     def _gather(self) -> None:
         pause = min(GATHER_S + GATHER_EACH_S * self._sessions, LONGEST_GATHER_S)
-        self._gathering.deadline = trio.current_time() + pause
+        self._gathering.deadline = self._due = trio.current_time() + pause
 
     def hurry(self) -> None:
         self._hurried = True

@@ -68,6 +68,7 @@ class Cell:
         self._scope = trio.CancelScope()
         self._nursery: trio.Nursery | None = None
         self._provided: list[type] = []
+        self._withdrawn: trio.Event | None = None
         self._drains: list[Callable[[], Awaitable[None]]] = []
         self._undos: list[Callable[[], object]] = []
         self._crashes: list[float] = []
@@ -144,8 +145,9 @@ class Cell:
         if self._interrupted:
             return
         self._interrupted = True
-        if self._provided and self._nursery:
-            self.spawn("withdrawal", lambda _: self._withdraw())  # dependents need the body until they have stopped
+        if self._provided and self._nursery and self.state == "running":
+            self._withdrawn = trio.Event()
+            self._nursery.start_soon(self._withdraw)  # dependents need the body until they have stopped
         else:
             self._scope.cancel()
 
@@ -155,6 +157,8 @@ class Cell:
             with self._deadline(f"the users of {key.__name__}"):
                 await self.services.withdraw(key)
         self._scope.cancel()
+        if self._withdrawn is not None:
+            self._withdrawn.set()
 
     async def _live(self) -> None:
         _current.set(self)
@@ -197,6 +201,9 @@ class Cell:
                     self.result = await self._body(self)
             except (Exception, SystemExit) as error:
                 self.error = self.error or sole(error)
+            if self._withdrawn is not None:
+                await self._withdrawn.wait()
+                self._withdrawn = None
             await self._withdraw()
             while self.children:
                 for child in reversed(list(self.children)):

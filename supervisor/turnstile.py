@@ -1,8 +1,10 @@
-"""Keeping each round of the scheduler short when more tasks have work than one core can do."""
+"""Letting all other work go first when streams have more to do than one core can."""
 
 import trio
 
-AT_ONCE = 24
+AT_ONCE = 8
+OTHERS_S = 0.01
+"""The longest that other work can hold up the next few."""
 
 
 class Turnstile:
@@ -14,12 +16,17 @@ class Turnstile:
         self._queue = trio.lowlevel.ParkingLot()
 
     async def wait(self) -> None:
-        """Let a few through at a time, in order. The last of each few lets in the next."""
+        """Let a few through at a time, in order. The last of each few lets in the next, once nothing else can run."""
+        from trio.testing import wait_all_tasks_blocked  # the only way to ask that, and most runs never need to
+
         if self.closed:
             await self._queue.park()
         self._passed += 1
         if self._passed % AT_ONCE == 0:
             self.closed = True
-            await trio.lowlevel.cancel_shielded_checkpoint()
-            self._queue.unpark(count=AT_ONCE)
-            self.closed = bool(self._queue)
+            try:
+                with trio.move_on_after(OTHERS_S):
+                    await wait_all_tasks_blocked()
+            finally:
+                self._queue.unpark(count=AT_ONCE)
+                self.closed = bool(self._queue)

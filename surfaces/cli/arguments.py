@@ -155,7 +155,7 @@ def _trust(it: Parser) -> None:
 
 
 def _usage(it: Parser) -> None:
-    it.add_argument("--by", choices=("session", "day", "model"), action="append")
+    it.add_argument("--by", choices=("session", "day", "model", "total"), action="append")
 
 
 def _export(it: Parser) -> None:

@@ -16,7 +16,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 async def _show(tree: Tree, args: argparse.Namespace) -> None:
-    for by in (*(args.by or ("session", "day", "model")), "total"):
+    for by in (*(it for it in args.by or ("session", "day", "model") if it != "total"), "total"):
         lines = await history.usage(tree, by, args.session)
         if args.json:
             put_json(lines)

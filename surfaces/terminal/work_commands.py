@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rich.console import Group
 
+from callboard.storage import ids
 from callboard.supervisor.refusal import Refused
 from callboard.surfaces.protocol.turns import Cancel
 from callboard.surfaces.protocol.work import Child, CreateSchedule, DeleteSchedule
@@ -46,7 +47,7 @@ async def _schedule(chat: Conversation, rest: str) -> None:
             chat.screen.note(f"{'There are no schedules. ' * (not schedules)}To make or delete one:\n{_FORMS}")
         case ["delete", start]:
             await chat.client.call(DeleteSchedule(chat.existing(), start))
-            chat.screen.note("The schedule is deleted.")
+            chat.screen.note(f"The schedule {start} is deleted.")
         case _:
             if not ((it := _CREATE.fullmatch(rest)) and it["prompt"]):
                 raise Refused("invalid", f"Give it in one of these forms:\n{_FORMS}")
@@ -90,10 +91,4 @@ async def _pick(chat: Conversation, title: str, children: Sequence[Child], start
     first = sorted(children, key=lambda it: it.summary.status == "idle")[:9]
     options = [(it.summary.session, work.about_child(it)) for it in first]
     start = start or await chat.ask(choice(title, options, "the start of an id in /work"))
-    return _only(kind, start, [it.summary.session for it in children])
-
-
-def _only(kind: str, start: str, names: Sequence[str]) -> str:
-    if len(found := [it for it in names if it.startswith(start)]) != 1:
-        raise Refused("not_found", f"{'More than one' if found else 'No'} {kind} has an id that begins {start!r}.")
-    return found[0]
+    return ids.complete(kind, start, (it.summary.session for it in children))

@@ -111,12 +111,17 @@ async def test_a_prompt_sent_while_the_summary_is_written_is_in_the_history_once
     hold = threading.Event()
     async with running(tmp_path, server) as app:
         await app.turn(session := await app.create(), "First.")
+        hold.set()
+        tiny = await app.tree[Compactor].compact(session)
+        assert (tiny.generation, tiny.tokens_after) == (0, tiny.tokens_before)
+        hold.clear()
+        await app.turn(session, LONG)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(app.tree[Compactor].compact, session)
-            await soon(lambda: server.asides)
+            await soon(lambda: len(server.asides) == 2)
             await app.sessions.prompt(session, "Meanwhile.")
             hold.set()
-        await app.until(session, "turn/end", 2)
+        await app.until(session, "turn/end", 3)
     async with running(tmp_path, server) as app:
         await app.turn(session, "Last.")
     summary, *rest = server.requests[-1].user_texts

@@ -54,6 +54,22 @@ async def test_a_provider_outlives_its_dependents_whatever_their_order():
         assert user.state == "waiting"
 
 
+async def test_a_provider_that_cancels_its_children_while_it_is_withdrawn_still_stops(autojump_clock):
+    trail = []
+    async with open_root("root", idling([])) as root:
+        await wait_all_tasks_blocked()
+        provider = root.spawn("provider", idling(trail, lambda cell: cell.provide(Clock, Clock())))
+        root.spawn("user", idling(trail, lambda cell: cell.defer(lambda: trio.sleep(1))), needs=(Clock,))
+        await wait_all_tasks_blocked()
+        provider.cancel()
+        await wait_all_tasks_blocked()
+        for child in provider.children:
+            child.cancel()
+        with trio.fail_after(2):
+            await provider.ended.wait()
+        assert trail[2:] == ["user down", "user undone", "provider down", "provider undone"]
+
+
 async def test_losing_a_service_spends_no_budget(autojump_clock):
     trail = []
     async with open_root("root", idling([])) as root:

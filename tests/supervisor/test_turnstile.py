@@ -1,28 +1,29 @@
-import itertools
-
 import trio
 
-from callboard.supervisor.turnstile import AT_ONCE, Turnstile
+from callboard.supervisor import turnstile
 
 
-async def test_a_crowd_passes_a_few_at_a_time_and_evenly_though_some_are_cancelled():
-    turnstile, passes, seen = Turnstile(), [0] * 500, [0]
+async def test_other_work_goes_first_and_a_crowd_passes_evenly_though_some_are_cancelled(monkeypatch):
+    monkeypatch.setattr(turnstile, "OTHERS_S", 60)
+    gate, passes = turnstile.Turnstile(), [0] * 200
 
     async def go_round(number):
         with scopes[number]:
-            while True:
-                await trio.lowlevel.checkpoint()
-                await turnstile.wait()
+            while passes[number] < 5:
+                await gate.wait()
                 passes[number] += 1
+                await trio.lowlevel.checkpoint()
+            firsts.append(min(passes[100:]))
 
-    scopes = [trio.CancelScope() for _ in passes]
-    async with trio.open_nursery() as nursery:
-        for number in range(len(passes)):
-            nursery.start_soon(go_round, number)
-        for scope in scopes[:300]:
-            scope.cancel()
-            await trio.lowlevel.checkpoint()
-            seen.append(sum(passes))
-        nursery.cancel_scope.cancel()
-    assert max(after - before for before, after in itertools.pairwise(seen)) <= 2 * AT_ONCE
-    assert min(passes[300:]) >= max(max(passes) - 2, 5)
+    scopes, firsts = [trio.CancelScope() for _ in passes], []
+    with trio.fail_after(30):
+        async with trio.open_nursery() as nursery:
+            for number in range(len(passes)):
+                nursery.start_soon(go_round, number)
+            for _ in range(100):
+                await trio.lowlevel.checkpoint()
+            assert sum(passes) < turnstile.AT_ONCE
+            for scope in scopes[:100]:
+                scope.cancel()
+                await trio.lowlevel.checkpoint()
+    assert passes[100:] == [5] * 100 and firsts[0] >= 3

@@ -167,8 +167,8 @@ class Compacting:
             if isinstance(notes, CallFailure):
                 return notes
             summary = _replacement(notes, old if quote else [], transcript.messages[cut:])
-            if not asked and weight(UserMessage(summary)) > 0.9 * size:
-                return CallFailure("error", "SUMMARY_NOT_SMALLER")
+            if weight(UserMessage(summary)) > (1 if asked else 0.9) * size:
+                return None if asked else CallFailure("error", "SUMMARY_NOT_SMALLER")
         if asked:
             await agent.until(_no_request_in_flight)
         if transcript.generation == generation:

@@ -14,7 +14,7 @@ from callboard.actors.seams.agent import DELETED, PRE_STEP, Agent, Errands, PreS
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.tools import Call, Effect, Tools
 from callboard.actors.seams.work import Subagents
-from callboard.storage import family
+from callboard.storage import family, ids
 from callboard.storage.codec import nearest
 from callboard.storage.events import PERMISSIONS, AssistantMessage, JobStart, Permission, Result, Settings, UserMessage
 from callboard.storage.log import Log
@@ -132,10 +132,7 @@ class Delegation:
         return min(above, key=PERMISSIONS.index, default="full-access")
 
     def _own(self, agent: Agent, start: str) -> str:
-        found = [it for it in agent.view(Children).used if start and it.startswith(start)]
-        if len(found) != 1:
-            raise Refused("not_found", f"You have no child {start!r}. subagent_list shows them.")
-        return found[0]
+        return ids.complete("child of yours", start, agent.view(Children).used)
 
     def _assign(self, call: Call, message: ChildMessage, title: str, background: bool) -> None:
         """One too many is refused and not queued, so no child ever waits for a place that its parent holds."""

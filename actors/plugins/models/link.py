@@ -76,7 +76,7 @@ class HttpLink:
         faults: list[Exception] = []
 
         async def before_wait() -> None:
-            """Any byte, even of a keep-alive comment, puts the deadline off. Moving it costs, so it moves in steps."""
+            """Any byte either way, even a keep-alive, puts the deadline off. Moving it costs, so it moves in steps."""
             try:
                 for item in reader.news():
                     await emit(item)
@@ -133,7 +133,7 @@ class HttpLink:
         if isinstance(error, httpx.ConnectTimeout):
             return Failure("TIMEOUT", f"No connection to {endpoint.name} within {self._connect_s:g} s.")
         what = "Cannot connect to" if isinstance(error, httpx.ConnectError | httpx.ProxyError) else "Lost"
-        return Failure("NETWORK", f"{what} {endpoint.name}: {cause(error)}")
+        return Failure("NETWORK", f"{what} {endpoint.name}: {cause(error) or 'the connection was closed'}")
 
 
 def _body(response: httpx.Response) -> AsyncIterable[bytes]:

@@ -112,7 +112,10 @@ class _Socket(trio.abc.Stream):
             try:
                 rest = rest[os.write(self._stream.socket.fileno(), rest) :]
             except BlockingIOError:
+                await self._before_wait()
                 await trio.lowlevel.wait_writable(self._stream.socket)
+            except ConnectionError:
+                return  # a server may answer and hang up before it has read it all, and TLS must still read that
 
     async def wait_send_all_might_not_block(self) -> None:
         await self._stream.wait_send_all_might_not_block()
@@ -142,7 +145,7 @@ class _Connection(httpcore.AsyncNetworkStream):
 
     async def _flush(self) -> None:
         parts, self._request = self._request, []
-        with contextlib.suppress(*_LOST):  # a server may answer and hang up before it has read it all
+        with contextlib.suppress(*_LOST):  # the read will tell
             await self._top.send_all(b"".join(parts))
 
     async def aclose(self) -> None:

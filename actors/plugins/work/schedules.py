@@ -17,6 +17,7 @@ from callboard.actors.seams.agent import Agent, Sessions
 from callboard.actors.seams.environment import Environment
 from callboard.actors.seams.tools import Call, Effect, Tools
 from callboard.actors.seams.work import Schedules
+from callboard.storage import ids
 from callboard.storage.log import Log
 from callboard.storage.work import Schedule, ScheduleList
 from callboard.supervisor.cell import Cell
@@ -105,12 +106,8 @@ class Scheduler:
         return made
 
     async def remove(self, agent: Agent, start: str) -> None:
-        found = [it for it in _of(agent) if start and it.schedule.startswith(start)]
-        if not found:
-            raise Refused("not_found", f"This session has no schedule {start!r}.")
-        if len(found) > 1:
-            raise Refused("invalid", f"More than one schedule begins with {start!r}.")
-        await agent.record(ScheduleList(tuple(it for it in _of(agent) if it is not found[0])))
+        name = ids.complete("schedule", start, (it.schedule for it in _of(agent)))
+        await agent.record(ScheduleList(tuple(it for it in _of(agent) if it.schedule != name)))
 
     async def keep_time(self, cell: Cell) -> None:
         while True:

@@ -9,6 +9,7 @@ import trio
 import trustme
 
 from callboard.actors.plugins.models import endpoint
+from support.model_conversation import open_conversation
 from support.model_server import Say
 from support.runtime import running
 
@@ -58,3 +59,19 @@ async def test_https(tmp_path, server, nursery, monkeypatch, proxied, trusted):
         assert [it["text"] for it in app.of(session, "assistant/message")] == ["secure", "again"]
     [only] = trail
     assert only.startswith("CONNECT model.test:443 ") and "Basic bWU6cHc=" in only if proxied else only == "direct"
+
+
+async def test_a_long_request_hears_an_early_refusal(tmp_path, server, nursery, monkeypatch):
+    async def refuse(stream):
+        async with trio.SSLStream(stream, tls, server_side=True, https_compatible=True) as secure:
+            await secure.receive_some()
+            await secure.send_all(b"HTTP/1.1 401 No\r\ncontent-length: 2\r\n\r\n{}")
+
+    (authority := trustme.CA()).cert_pem.write_to_path(tmp_path / "roots.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "roots.pem"))
+    monkeypatch.setattr(endpoint, "_tls", endpoint._tls.__wrapped__)
+    [listener] = await nursery.start(partial(trio.serve_tcp, refuse, 0, host="127.0.0.1"))
+    url = f"https://127.0.0.1:{listener.socket.getsockname()[1]}"
+    async with open_conversation(server, tmp_path, base_url=url) as talk:
+        assert (await talk.ask("x" * 20_000_000)).code == "AUTH"
