@@ -78,6 +78,8 @@ class Session:
 
     _cell: Cell
     _stage: Stage
+    journal: Journal
+    """The last that was loaded."""
 
     def __init__(
         self, session: str, services: Services, limits: Limits, retire: Callable[[Refused | None], None]
@@ -95,10 +97,6 @@ class Session:
         self._cancels_in_mail = 0
         self._cancelling: dict[Cancel, Cancelled] = {}
         self.changed = Signal()
-
-    @property
-    def journal(self) -> Journal:
-        return self._stage.journal
 
     async def ask(self, act: Callable[[Journal], Awaitable[T]]) -> T:
         self._services.log.require_room()
@@ -145,6 +143,11 @@ class Session:
         if self._pen:
             self._services.log.release(self._pen)
         self._pen = None
+
+    def unlink(self) -> None:
+        """Once its cell has ended: drop what refers back here, or the history would wait for a full collection."""
+        for name in ("agent", "_stage", "_cell", "_retire"):
+            vars(self).pop(name, None)
 
     # The actor
 
@@ -219,7 +222,8 @@ class Session:
         journal = Journal(log, pen, log.summary(self.id), lambda summary: hooks.emit(STATUS, summary))
         await journal.load()
         journal.append(*turn.recover(journal.state, owner_died, time.time()))
-        self._journal, self._stage = journal, Stage(self._services, self.agent, journal)
+        self._journal = self.journal = journal
+        self._stage = Stage(self._services, self.agent, journal)
         if journal.state.turn:
             hooks.emit(TURN, self.agent)
 

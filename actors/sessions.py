@@ -178,7 +178,7 @@ class Loop:
         return await self._actor(session).cancel(keep_queue, turn, call, TurnCancel(by=by), jobs)
 
     async def cancel_job(self, session: str, job: str, by: str | None = None) -> None:
-        actor = self._actor(session)
+        agent = (actor := self._actor(session)).agent
 
         async def find(journal: Journal) -> None:
             if not any(it.job == job for it in journal.state.jobs):
@@ -186,7 +186,7 @@ class Loop:
 
         if job not in actor.aside:
             await actor.ask(find)
-        await actor.agent.wait_job(job, kill=True, by=by)
+        await agent.wait_job(job, kill=True, by=by)
         await actor.journal.flushed()
 
     async def answer(
@@ -267,6 +267,8 @@ class Loop:
 
         def ended(cell: Cell) -> None:
             retire(Refused("unavailable", f"The session keeps failing: {cell.error!r}") if cell.error else None)
+            assert actor
+            actor.unlink()
 
         limits = Limits(self._config.parallel_calls, self._config.idle_s)
         self._live[session] = actor = Session(session, self._services, limits, retire)

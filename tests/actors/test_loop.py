@@ -3,6 +3,7 @@
 import gc
 import itertools
 import threading
+import weakref
 
 import attrs
 import pytest
@@ -296,6 +297,29 @@ async def test_a_turn_in_each_of_many_folders_leaves_nothing_in_memory(tmp_path,
                 gc.collect()
                 counts.append(len(gc.get_objects()))
     assert counts[1] - counts[0] < 750  # the reader remembers the lineage of 1,024 sessions
+
+
+async def test_an_idle_session_is_freed_without_the_collector(tmp_path, server):
+    @listening(agent.STREAM)
+    async def note(stream, next):
+        held.add(stream.agent._session.journal)
+        return await next(stream)
+
+    server.script, held = (
+        [Say(calls=[("glob", {"pattern": "*"})]), Say("Done."), Say("So", hold=threading.Event())],
+        weakref.WeakSet(),
+    )
+    async with running(tmp_path, server, note, rows={"loop": {"config": {"idle_s": 0}}}) as app:
+        gc.disable()
+        try:
+            await app.turn(await app.create())
+            await app.sessions.prompt(session := await app.create(), "Go.")
+            await app.until(session, "assistant/chunk")
+            assert held
+            await app.sessions.cancel(session)
+            await soon(lambda: not held)
+        finally:
+            gc.enable()
 
 
 async def test_a_vault_that_holds_only_keys_does_not_lose_the_gateway_s_address(tmp_path, server):

@@ -104,6 +104,8 @@ class HttpLink:
                 broken = None
             except _BROKEN as error:
                 broken = self._broken(endpoint, error)
+            finally:
+                del self._before_wait  # it refers to us, and would keep the whole session from being freed
         if faults:
             raise faults[0]
         reader.end()

@@ -53,7 +53,7 @@ class Reader(abc.ABC):
         self._fresh: dict[Kind, list[str]] = {}
         self._reasoning: list[str] = []
         self._bytes = self._characters = self._events = 0
-        self._parser = EventParser(self._take)
+        self._parser = EventParser()
 
     @abc.abstractmethod
     def _read(self, event: Json) -> None: ...
@@ -108,7 +108,11 @@ class Reader(abc.ABC):
 
     def _guarded(self, step: Callable[..., None], *arguments: bytes) -> None:
         try:
-            step(*arguments)
+            try:
+                step(*arguments)
+            finally:
+                while self._parser.events:
+                    self._take(self._parser.events.popleft())
         except _WRONG_SHAPE as error:
             if not self.over:
                 self._fail(_malformed(error))

@@ -6,7 +6,7 @@ servers leave out the blank line after it.
 
 import codecs
 import contextlib
-from collections.abc import Callable
+from collections import deque
 from typing import Any
 
 from callboard.actors.plugins.models.failures import read_error
@@ -19,12 +19,12 @@ DONE = object()
 
 
 class EventParser:
-    """Hands each event to `take`, and raises ValueError for one it cannot read. Errors come as `{"error": …}`."""
+    """Adds each event to `events`, and raises ValueError for one it cannot read. Errors come as `{"error": …}`."""
 
-    def __init__(self, take: Callable[[Any], None]) -> None:
+    def __init__(self) -> None:
+        self.events: deque[Any] = deque()
         self.stray = bytearray()
         """The first lines that were no part of any event, such as a web page."""
-        self._take = take
         self._partial = bytearray()
         self._data = bytearray()
         self._is_error = False
@@ -72,7 +72,7 @@ class EventParser:
             except ValueError:
                 pass  # it may go on in the next line
             else:
-                self._take(event)
+                self.events.append(event)
                 return
         self._data += data + b"\n"
 
@@ -82,8 +82,8 @@ class EventParser:
         if self._is_error:
             self._fail(data)
         elif data.strip():
-            self._take(parse_json(data))
+            self.events.append(parse_json(data))
 
     def _fail(self, data: bytes) -> None:
         error = read_error(data) or "an unexplained error"
-        self._take(error if isinstance(error, dict) and error.get("error") else {"error": error})
+        self.events.append(error if isinstance(error, dict) and error.get("error") else {"error": error})
