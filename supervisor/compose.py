@@ -48,6 +48,8 @@ class Tree:
 
     def __getitem__(self, key: Callable[..., T]) -> T:
         if cast(type, key) not in self.root.services:
+            if any(it.plugin.provides is key for it in self.planned.values()):  # such a row restarts, or we all stop
+                raise Refused("unavailable", f"The row that provides {key.__name__} is restarting. Ask again.")
             raise Refused("config", f"No running row provides {key.__name__}.")
         return cast(T, self.root.services[cast(type, key)])
 

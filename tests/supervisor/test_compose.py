@@ -94,6 +94,16 @@ async def test_registrations_leave_with_their_plugin_and_return_with_it(autojump
         assert (list(tree[Egg]), heard) == (["yolk"], [1])
 
 
+async def test_a_service_that_is_away_for_a_restart_is_not_said_to_be_missing(autojump_clock):
+    async with boot(egg=bought) as tree:
+        next(it for it in tree.root.children if it.name == "egg").crash(RuntimeError())
+        await trio.sleep(0.01)
+        for kind, code in ((Egg, "unavailable"), (Hen, "config")):
+            with pytest.raises(Refused) as refusal:
+                tree[kind]
+            assert refusal.value.code == code
+
+
 def crashing(restart):
     @plugin
     async def crashes(cell: Cell) -> None:
