@@ -1,4 +1,4 @@
-"""The file tools, timed from the model's reply to its next request, beside ripgrep and a streaming session.
+"""The file tools, timed from one request to the model until the next, beside ripgrep and a streaming session.
 
     python tests/bench/files.py TREE
 
@@ -26,14 +26,15 @@ def main(home, server, tree):
         for number in range(1_600_000):
             request = f"request {number * 7919 % 1_000_003} in {number % 991} ms"
             file.write(f"{number:08} worker-{number % 97} handled {request}, all well\n")
-    client, calls = home.serve(), []
-    server.script = lambda seen: (
-        Say(chunks=["."] * 10**6, gap=0.005)
-        if seen.user_texts[0] == "Stream."
-        else Say(calls=[calls.pop()])
-        if calls
-        else Say("Done.")
-    )
+    client, calls, asked = home.serve(), [], []
+
+    def script(seen):
+        if seen.user_texts[0] == "Stream.":
+            return Say(chunks=["."] * 10**6, gap=0.005)
+        asked.append(time.monotonic())
+        return Say(calls=[calls.pop()]) if calls else Say("Done.")
+
+    server.script = script
 
     def timed(name, arguments):
         session, times = client.create(home.workspace), []
@@ -45,12 +46,8 @@ def main(home, server, tree):
                 (name, {key: it.format(number) if isinstance(it, str) else it for key, it in arguments.items()})
             )
             client.turn(session)
-            start, result = (
-                next(it for it in reversed(client.events[session]) if it["type"] == kind)
-                for kind in ("tool/call", "tool/result")
-            )
-            assert result["data"]["status"] == "ok", result
-            times.append((result["time"] - start["time"]) * 1e3)
+            assert (result := of(client.events[session], "tool/result")[-1])["status"] == "ok", result
+            times.append((asked[-1] - asked[-2]) * 1e3)
         return statistics.median(times[1:])
 
     def ripgrep(*arguments):

@@ -79,7 +79,6 @@ def main(home, server):
     for title in acts:
         short, long = (statistics.median(times[title, events]) for events in sessions)
         print(f"{title:26}{short:8.1f} ms{long:8.1f} ms   {long / short:.1f}x")
-    print(f"replay: {100_000 / clock(lambda: client.read(sessions[100_000])) * 1e3:,.0f} events a second")
 
 
 if __name__ == "__main__":
