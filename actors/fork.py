@@ -106,7 +106,7 @@ async def adopt(
     )
     more += _close(apply(state, Imported()), events) + [settings] * (settings != state.settings)
     taken = log.reader.summaries("session = ?", session)
-    title = state.title.title if state.title else first_words([it for it in events if isinstance(it, Input)])
+    title = state.title.title if state.title else first_words(it.text for it in events if isinstance(it, Input))
     summary = attrs.evolve(new_summary(settings, None if taken else session), title=title, titled=bool(state.title))
     archived = state.archived and Imported() not in more
     await log.create(attrs.evolve(summary, archived=archived), *events, *more, times=[*times, *[times[-1]] * len(more)])

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
 
 import attrs
@@ -13,7 +13,6 @@ from callboard.storage.events import (
     PROGRESS,
     AssistantMessage,
     Event,
-    Input,
     Settings,
     StepEnd,
     StepStart,
@@ -125,8 +124,11 @@ class Journal:
         waking = [it for it in state.inbox if it.mode != "inject"]
         owners = {it.owner for it in (*waking, *state.jobs, state.turn) if it}
         status: Activity = "running" if state.turn or waking or state.errands else "idle"
+        untitled = (
+            self.summary.title or first_words(it.text for it in waking) or first_words(it.title for it in state.errands)
+        )
         fields: dict[str, Any] = {
-            "title": state.title.title if state.title else self.summary.title or first_words(waking) or _errand(state),
+            "title": state.title.title if state.title else untitled,
             "titled": self.summary.titled or state.title is not None,
             "archived": state.archived,
             "status": "waiting" if state.relayed or any(it.waiting for it in state.calls) else status,
@@ -140,12 +142,8 @@ class Journal:
         return attrs.evolve(self.summary, updated=round(time.time(), 6), **fields)
 
 
-def first_words(inputs: Sequence[Input]) -> str:
-    return " ".join(inputs[0].text[:400].split())[:80] if inputs else ""
-
-
-def _errand(state: State) -> str:
-    return " ".join(state.errands[0].title.split())[:80] if state.errands else ""
+def first_words(texts: Iterable[str]) -> str:
+    return " ".join(next(iter(texts), "")[:400].split())[:80]
 
 
 @contextlib.asynccontextmanager

@@ -26,6 +26,7 @@ def test_run_pursues_a_goal_and_exits_0_only_if_it_is_done(home, server):
     )
     done = home.run("run", "--goal", "Make it.", "--check", "test -e made")
     assert (done.returncode, done.stdout) == (0, "It is made.\n"), done.stderr
+    assert "Make it." in [json.loads(line)["title"] for line in home.run("sessions", "--json").stdout.splitlines()]
     failed = home.run("run", "--goal", "--max-turns", 1, "--check", "false", "Make it.")
     assert failed.returncode == 1 and "budget of 1 turn is spent" in failed.stderr
     assert home.run("run", "--check", "true", "Go.").returncode == 2
